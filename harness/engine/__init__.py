@@ -1,0 +1,1 @@
+"""What makes plain torch algorithms fast: compiled updates and numba rollouts."""

@@ -1,0 +1,56 @@
+"""Compiling generated C++, once for each user and machine."""
+
+import ctypes
+import functools
+import os
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from harness.engine.compiler.ir import UncompilableError
+from harness.registry.fingerprint import digest
+
+_TUNING = ["-march=native", "-mprefer-vector-width=512"] if platform.machine() == "x86_64" else ["-mcpu=native"]
+# No -ffast-math: a NaN has to survive for divergence to show.
+_FLAGS = ["-std=c++17", "-O2", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", *_TUNING]
+
+
+def find_compiler() -> str | None:
+    return shutil.which(os.environ.get("CXX", "c++"))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir("rl-harness"))
+
+
+@functools.cache
+def _toolchain(compiler: str) -> list[str]:
+    """The compiler's macros name its version and the CPU's instructions, so a shared home folder is safe."""
+    return sorted(_compile(compiler, "", "-dM", "-E").splitlines())
+
+
+def _compile(compiler: str, source: str, *options: str) -> str:
+    command = [compiler, *_FLAGS, *options, "-x", "c++", "-"]
+    done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    if done.returncode:
+        errors = [line for line in done.stderr.splitlines() if "error" in line] or [f"exit status {done.returncode}"]
+        raise UncompilableError(f"{compiler} failed: {errors[0]}")
+    return done.stdout
+
+
+def build(source: str) -> ctypes.CDLL:
+    compiler = find_compiler()
+    if compiler is None:
+        raise UncompilableError("there is no C++ compiler")
+    library = cache_folder() / "builds" / f"{digest([source, _FLAGS, _toolchain(compiler)])}.so"
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(library.with_suffix(".lock")):
+        if not library.exists():
+            unfinished = library.with_suffix(".part")
+            _compile(compiler, source, "-shared", "-fPIC", "-o", str(unfinished))
+            unfinished.replace(library)
+    return ctypes.CDLL(str(library))

@@ -1,0 +1,69 @@
+"""The recorded program: loops and matrix products over strided views of blocks of memory."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+
+C_TYPES = {
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.int64: "int64_t",
+    torch.int32: "int32_t",
+    torch.uint8: "uint8_t",
+    torch.bool: "bool",
+}
+
+
+class UncompilableError(Exception):
+    """The function has to run eagerly. The message completes "It cannot be compiled because ..."."""
+
+
+@dataclass(eq=False)
+class Block:
+    memory: torch.Tensor
+    """All of it, as a vector."""
+    external: bool
+    """Whether it outlives the call, as weights do, or holds an intermediate result."""
+
+    @property
+    def c_type(self) -> str:
+        return C_TYPES[self.memory.dtype]
+
+
+@dataclass(frozen=True)
+class View:
+    block: Block
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def over(self, shape: tuple[int, ...]) -> "View":
+        """Broadcast to a loop's shape, less the axes of length 1, so that equal walks through memory compare equal."""
+        own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        strides = [0] * (len(shape) - len(own)) + own
+        kept = [axis for axis, size in enumerate(shape) if size != 1]
+        return replace(self, shape=tuple(shape[axis] for axis in kept), strides=tuple(strides[axis] for axis in kept))
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One line of C++ for each element. `{0}`, `{1}` ... in it stand for the inputs' elements."""
+
+    kind: Literal["map", "sum", "indexed"]
+    """A map sets `out` to the line and a sum adds the line to it.
+
+    An indexed line is a whole statement, with `{out}`, that may reach past its elements by their addresses.
+    """
+    line: str
+    out: View
+    inputs: tuple[View, ...]
+
+
+@dataclass(frozen=True)
+class Product:
+    out: View
+    inputs: tuple[View, View]
+
+
+Statement = Loop | Product

@@ -1,0 +1,1 @@
+"""Gymnasium environments, their native steps, and tasks with known answers."""

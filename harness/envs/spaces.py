@@ -1,0 +1,87 @@
+"""How an environment's spaces look to a learner: a flat vector in, and an index or a flat vector out."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.registry.errors import InputError
+
+Floats = NDArray[np.float32]
+ActionKind = Literal["discrete", "continuous"]
+
+
+@dataclass(frozen=True)
+class Spaces:
+    observation_space: gym.Space[Any]
+    action_space: gym.spaces.Discrete[Any] | gym.spaces.Box
+
+    @classmethod
+    def of(cls, env: gym.Env[Any, Any]) -> "Spaces":
+        observations, actions = env.observation_space, env.action_space
+        if not observations.is_np_flattenable:
+            raise InputError(f"its observation space {observations} has no fixed size, which is not supported.")
+        if _has_images(observations):
+            raise InputError(f"its observation space {observations} holds images, which are not supported.")
+        if isinstance(actions, gym.spaces.Discrete) or (
+            isinstance(actions, gym.spaces.Box) and np.issubdtype(actions.dtype, np.floating)
+        ):
+            return cls(observations, actions)
+        raise InputError(f"its action space {actions} is not supported: use Discrete, or a Box of floats.")
+
+    @property
+    def observation_size(self) -> int:
+        return gym.spaces.flatdim(self.observation_space)
+
+    @property
+    def kind(self) -> ActionKind:
+        return "discrete" if self.discrete else "continuous"
+
+    @property
+    def discrete(self) -> bool:
+        return isinstance(self.action_space, gym.spaces.Discrete)
+
+    @property
+    def action_size(self) -> int:
+        """The number of choices, or of continuous dimensions."""
+        return gym.spaces.flatdim(self.action_space)
+
+    @property
+    def action_width(self) -> int:
+        """How many numbers one action is stored as."""
+        return 1 if self.discrete else self.action_size
+
+    @property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The lowest and the highest action on each axis. Discrete actions count from 0, whatever their `start`."""
+        if isinstance(self.action_space, gym.spaces.Discrete):
+            return np.zeros(1, np.float32), np.full(1, self.action_size - 1, np.float32)
+        return self.action_space.low.astype(np.float32).ravel(), self.action_space.high.astype(np.float32).ravel()
+
+    def encode(self, observation: Any) -> Any:
+        """An observation as a vector, with discrete parts one-hot."""
+        if type(self.observation_space) is gym.spaces.Box:
+            return np.ravel(observation)
+        return gym.spaces.flatten(self.observation_space, observation)
+
+    def decode(self, action: Floats) -> Any:
+        """A stored action as the environment takes it."""
+        space = self.action_space
+        if isinstance(space, gym.spaces.Discrete):
+            return int(action[0]) + int(space.start)
+        decoded = action.astype(space.dtype).reshape(space.shape)
+        if space.dtype != np.float32:
+            # A float64 bound rounds to a float32 just outside it.
+            low, high = (bound.reshape(space.shape) for bound in self.bounds)
+            decoded = np.where(decoded == low, space.low, np.where(decoded == high, space.high, decoded))
+        return decoded
+
+
+def _has_images(space: gym.Space[Any]) -> bool:
+    if isinstance(space, gym.spaces.Dict):
+        return any(map(_has_images, space.values()))
+    if isinstance(space, gym.spaces.Tuple):
+        return any(map(_has_images, space))
+    return isinstance(space, gym.spaces.Box) and len(space.shape) > 1 and gym.spaces.flatdim(space) >= 64 * 64

@@ -1,0 +1,112 @@
+"""A task: an environment that has been found, checked and identified, and can be made in any process."""
+
+import importlib
+import sys
+import time
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+import mujoco
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from harness.envs.spaces import Spaces
+from harness.registry.errors import InputError, unknown
+from harness.registry.experiment import Env
+from harness.registry.fingerprint import fingerprint, is_users, package_version
+
+_SIMULATORS = {"mujoco", "Box2D", "ale_py", "pybullet", "dm_control"}
+_PROBE_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Task:
+    spec: EnvSpec
+    options: dict[str, Any]
+    spaces: Spaces
+    identity: dict[str, Any]
+    """All about the environment that decides a trial's result."""
+    step_seconds: float
+    """What one step takes, roughly, for estimates of time."""
+
+    def make(self) -> gym.Env[Any, Any]:
+        return _make(self.spec, self.options)
+
+
+def resolve(env: Env) -> Task:
+    """Finds the environment and tries it out, so that a fault shows before any trial starts."""
+    spec = _find(env.source) if isinstance(env.source, str) else EnvSpec("Custom", entry_point=env.source)
+    try:
+        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        spec = replace(spec, entry_point=creator)
+        # Before it is made, since running code can change the variables that it refers to.
+        code = fingerprint(creator, spec.kwargs, env.options, spec.max_episode_steps, spec.additional_wrappers)
+        with _make(spec, env.options) as made:
+            spaces = Spaces.of(made)
+            identity = {"id": spec.id, "code": code, "versions": _versions(made), "inner": _inner_code(made, spec)}
+            return Task(spec, env.options, spaces, identity, _probe(made, spaces))
+    except Exception as error:
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"Cannot use {env.name}: {cause}") from None
+
+
+def _find(env_id: str) -> EnvSpec:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise InputError(f"Cannot import {module!r} for {env_id}: {type(error).__name__}: {error}") from None
+    if name not in gym.registry:
+        # Nearness alone would suggest a retired version.
+        newest = {spec.name: spec.id for spec in sorted(gym.registry.values(), key=lambda spec: spec.version or 0)}
+        raise unknown("environment", name, newest.values())
+    return gym.registry[name]
+
+
+def _make(spec: EnvSpec, options: dict[str, Any]) -> gym.Env[Any, Any]:
+    mujoco.set_mju_user_warning(_report_mujoco_warning)
+    return gym.make(spec, **{"disable_env_checker": True, **options})
+
+
+def _report_mujoco_warning(message: str) -> None:
+    """Keeps MuJoCo from writing a log into the working folder, and from complaining about Gymnasium's own model."""
+    if "settotalmass" not in message:
+        print(f"MuJoCo: {message}", file=sys.stderr)
+
+
+def _probe(env: gym.Env[Any, Any], spaces: Spaces) -> float:
+    env.action_space.seed(0)
+    observation, _ = env.reset(seed=0)
+    if (size := len(spaces.encode(observation))) != spaces.observation_size:
+        raise InputError(f"it returned an observation of size {size}, but its space is {env.observation_space}.")
+    seconds = 0.0
+    for _ in range(_PROBE_STEPS):
+        action = env.action_space.sample()
+        start = time.perf_counter()
+        _, _, terminated, truncated, _ = env.step(action)
+        seconds += time.perf_counter() - start
+        if terminated or truncated:
+            env.reset()
+    return seconds / _PROBE_STEPS
+
+
+def _layers(env: gym.Env[Any, Any]) -> list[gym.Env[Any, Any]]:
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _inner_code(env: gym.Env[Any, Any], spec: EnvSpec) -> str:
+    """Covers a user's class that a function reached only by its id, through `gymnasium.make`."""
+    return fingerprint(*(type(layer) for layer in _layers(env) if type(layer) is not spec.entry_point))
+
+
+def _versions(env: gym.Env[Any, Any]) -> dict[str, str | None]:
+    """The installed packages that the environment's classes come from, and the simulators that those import."""
+    packages = set()
+    for module in {kind.__module__ for layer in _layers(env) for kind in type(layer).__mro__}:
+        if not is_users(module):
+            packages.add(module.partition(".")[0])
+            imported = vars(sys.modules[module]).values()
+            packages |= _SIMULATORS & {value.__name__ for value in imported if isinstance(value, ModuleType)}
+    return {name: package_version(name) for name in sorted(packages - sys.stdlib_module_names - {"harness"})}

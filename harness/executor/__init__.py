@@ -1,0 +1,1 @@
+"""Finds the trials that are missing and runs them in parallel processes."""

@@ -1,0 +1,1 @@
+"""The formulas and networks that algorithms are made of."""

@@ -1,0 +1,1 @@
+"""Descriptions of what to run: configs, experiments, trials and their keys."""

@@ -1,0 +1,130 @@
+"""Configs: frozen, typed and validated descriptions of algorithms and their parts."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from harness.registry.errors import InputError, unknown
+
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Validated(BaseModel):
+    """A frozen model whose faults read as one short `InputError`."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True, use_attribute_docstrings=False
+    )
+
+    def __init__(self, /, *unnamed: object, **fields: Any) -> None:
+        kind = type(self)
+        if unnamed:
+            raise InputError(f"{kind.__name__} takes its settings by name: {', '.join(kind.model_fields)}.")
+        for name in fields.keys() - kind.model_fields.keys():
+            raise unknown(f"{kind.__name__} field", name, kind.model_fields)
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise InputError(_explain(kind, error)) from None
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
+        """The fields and their values."""
+        return ((name, getattr(self, name)) for name in type(self).model_fields)
+
+
+def _explain(kind: type[BaseModel], error: ValidationError) -> str:
+    # Of a union's complaints, the one that got furthest into the value is the telling one.
+    first = error.errors()[0]["loc"][:1]
+    fault = max((fault for fault in error.errors() if fault["loc"][:1] == first), key=lambda fault: len(fault["loc"]))
+    field = ".".join([kind.__name__, *map(str, first)])
+    if fault["type"] == "missing":
+        return f"{field} is required."
+    if fault["type"] == "value_error" and not first:
+        return f"{field}: {fault['ctx']['error']}"
+    reason = fault["msg"].replace("Input should", "it should").replace("a valid dictionary or instance", "an instance")
+    return f"{field} cannot be {fault['input']!r}: {reason.removeprefix('Value error, ')}."
+
+
+class Config(Validated):
+    """Settings made of scalars, tuples and other configs. Subclass it and annotate the fields."""
+
+    revision: ClassVar[int] = 0
+    """Goes up when a built-in's results change, so that its stored trials are not reused."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _unwrap_numpy(cls, value: Any) -> Any:
+        return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _only_data(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        if isinstance(given, type) and issubclass(given, Config):
+            raise ValueError(f"write {given.__name__}(), with the brackets")
+        value = validate(given)
+        if isinstance(given, bool) and not isinstance(value, bool):
+            raise ValueError("it is a number, not a switch (None turns off those that can be)")
+        if not _is_data(value):
+            raise ValueError("settings are numbers, text, None, tuples or other configs")
+        return value
+
+    def replace(self, changes: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
+        """A copy with some fields changed: `replace(gamma=0.9)`, or `replace({"objective.epsilon": 0.1})`."""
+        values = dict(self)
+        nested: dict[str, dict[str, Any]] = {}
+        for path, value in {**(changes or {}), **fields}.items():
+            name, _, rest = path.partition(".")
+            if name not in values:
+                raise unknown(f"{type(self).__name__} field", name, [*values, *dict(self.leaves())])
+            if rest:
+                nested.setdefault(name, {})[rest] = value
+            else:
+                values[name] = value
+        for name, inner in nested.items():
+            if not isinstance(values[name], Config):
+                raise InputError(f"{type(self).__name__}.{name} is {values[name]!r}, which has no fields.")
+            values[name] = values[name].replace(inner)
+        return type(self)(**values)
+
+    def leaves(self) -> Iterator[tuple[str, Any]]:
+        """Each field by its dotted path, those of nested configs included."""
+        for name, value in self:
+            yield name, value
+            if isinstance(value, Config):
+                yield from ((f"{name}.{path}", leaf) for path, leaf in value.leaves())
+
+
+def _is_data(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_data, value))
+    return value is None or isinstance(value, bool | int | float | str | Config)
+
+
+def describe(value: Any) -> Any:
+    """A config as JSON data, with each class named under the key `class`, which no field can have."""
+    if isinstance(value, Config):
+        return {"class": type(value).__name__, **{name: describe(field) for name, field in value}}
+    return [describe(item) for item in value] if isinstance(value, tuple) else value
+
+
+def classes_in(value: object) -> Iterator[type[Config]]:
+    if isinstance(value, Config):
+        yield type(value)
+        value = tuple(field for _, field in value)
+    if isinstance(value, tuple):
+        for item in value:
+            yield from classes_in(item)
+
+
+def concrete_subclasses(base: type[Config] = Config) -> Iterator[type[Config]]:
+    """Every config class defined so far, which is why nothing needs registering."""
+    for subclass in base.__subclasses__():
+        if not inspect.isabstract(subclass):
+            yield subclass
+        yield from concrete_subclasses(subclass)

@@ -1,0 +1,139 @@
+"""Experiments: which variants meet which environments, for how long and how many times."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, InstanceOf, field_validator, model_validator
+
+from harness.registry.config import Config, Count, Validated
+from harness.registry.errors import InputError, unknown
+
+MAX_TRIALS = 100_000
+
+Label = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]*\S[^\x00-\x1f\x7f]*$")]
+
+
+class Env(Validated):
+    """An environment, with whatever is particular to it in one experiment."""
+
+    source: str | Callable[..., Any]
+    """A Gymnasium id, or a class or function that makes the environment."""
+    name: Label
+    options: dict[str, Any] = {}
+    """Keyword arguments for `gymnasium.make`."""
+    steps: Count | None = None
+    """A budget in place of the experiment's."""
+    settings: dict[str, Any] = {}
+    """Changes to every variant, in this environment only."""
+
+    def __init__(self, source: str | Callable[..., Any], **fields: Any) -> None:
+        fields.setdefault("name", getattr(source, "__name__", source) if callable(source) else source)
+        super().__init__(source=source, **fields)
+
+
+class Evaluation(Config):
+    """Greedy play on starting states that training never sees. It always follows training."""
+
+    episodes: Count = 20
+    every: Count | None = None
+    """Also evaluate at each multiple of this many steps."""
+    max_episode_steps: Count = 100_000
+    """A greedy policy can loop forever where there is no time limit."""
+
+
+class Experiment(Validated):
+    """Every variant, on every environment, with every seed."""
+
+    variants: Annotated[dict[Label, InstanceOf[Config] | dict[str, InstanceOf[Config]]], Field(min_length=1)]
+    """A config for each label, or for each label a config by environment name."""
+    envs: Annotated[tuple[InstanceOf[Env], ...], Field(min_length=1)]
+    steps: Count
+    seeds: Count = 5
+    baseline: str | None = None
+    """What the other variants are changes to; the first by default."""
+    score: Literal["training", "evaluation"] = "training"
+    evaluation: Evaluation = Evaluation()
+    published: dict[str, float] = {}
+    """A paper's own normalized scores by variant, to print beside ours."""
+
+    @field_validator("envs", mode="before")
+    @classmethod
+    def _wrap_envs(cls, envs: Any) -> Any:
+        listed = envs if isinstance(envs, list | tuple) else [envs]
+        return [env if isinstance(env, Env) else Env(env) for env in listed]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for label in [*self.published, self.baseline_label]:
+            if label not in self.variants:
+                raise unknown("variant", label, self.variants)
+        for name, count in Counter(env.name for env in self.envs).items():
+            if count > 1:
+                raise InputError(f"The environment {name!r} is listed twice. Give each its own Env(..., name=...).")
+        trials = len(self.variants) * len(self.envs) * self.seeds
+        if trials > MAX_TRIALS:
+            raise InputError(f"That is {trials:,} trials, and an experiment holds at most {MAX_TRIALS:,}.")
+        for env in self.envs:
+            self.configs_on(env)
+        return self
+
+    @property
+    def baseline_label(self) -> str:
+        return next(iter(self.variants)) if self.baseline is None else self.baseline
+
+    def configs_on(self, env: Env) -> dict[str, Config]:
+        """Each variant as it runs in this environment."""
+        configs = {}
+        for label, variant in self.variants.items():
+            if not isinstance(variant, Config) and env.name not in variant:
+                raise InputError(f"The variant {label!r} has no config for {env.name}.")
+            configs[label] = variant if isinstance(variant, Config) else variant[env.name]
+        return _apply(env.settings, configs)
+
+    def override(
+        self,
+        *,
+        seeds: int | None = None,
+        steps: int | None = None,
+        envs: Sequence[str] | None = None,
+        variants: Sequence[str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> "Experiment":
+        """The experiment as the command line changes it, which has the last word over settings by environment."""
+        for label in variants or ():
+            if label not in self.variants:
+                raise unknown("variant", label, self.variants)
+        labels = [label for label in self.variants if not variants or label in variants]
+        own = {env.name: env for env in self.envs}
+        chosen = [own.get(name) or Env(name) for name in dict.fromkeys(envs or own)]
+        resolved = {}
+        for env in chosen:
+            configs = self.configs_on(env)
+            resolved[env.name] = _apply(settings or {}, {label: configs[label] for label in labels})
+        return Experiment(
+            variants={label: {name: configs[label] for name, configs in resolved.items()} for label in labels},
+            envs=[env.model_copy(update={"settings": {}, "steps": None if steps else env.steps}) for env in chosen],
+            steps=steps or self.steps,
+            seeds=seeds or self.seeds,
+            baseline=self.baseline if self.baseline in labels else None,
+            score=self.score,
+            evaluation=self.evaluation,
+            published={label: score for label, score in self.published.items() if label in labels},
+        )
+
+
+def _apply(settings: Mapping[str, Any], configs: dict[str, Config]) -> dict[str, Config]:
+    if not settings:
+        return configs
+    changed: dict[str, Config] = {}
+    first_with: dict[Config, str] = {}
+    for label, config in configs.items():
+        try:
+            changed[label] = config.replace(settings)
+        except InputError as error:
+            raise InputError(f"In the variant {label!r}: {error}") from None
+        twin = first_with.setdefault(changed[label], label)
+        if configs[twin] != config:
+            raise InputError(f"Setting {', '.join(settings)} erases the difference between {twin!r} and {label!r}.")
+    return changed

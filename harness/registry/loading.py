@@ -1,0 +1,73 @@
+"""Finding and running experiment files, the built-in ones and the user's alike."""
+
+import ast
+import hashlib
+import importlib.resources
+import linecache
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from harness.registry.errors import InputError, unknown
+from harness.registry.experiment import Experiment
+
+
+@dataclass(frozen=True)
+class ExperimentFile:
+    """A file as it was when read. Trials get this copy, so editing the file cannot change a run under way."""
+
+    path: Path
+    source: bytes
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def question(self) -> str:
+        """The first paragraph of the file's docstring."""
+        return " ".join((ast.get_docstring(ast.parse(self.source)) or "").split("\n\n")[0].split())
+
+    def execute(self) -> ModuleType:
+        module = ModuleType(f"_experiment_{hashlib.sha256(bytes(self.path)).hexdigest()[:12]}")
+        module.__file__ = str(self.path)
+        sys.modules[module.__name__] = module
+        if str(self.path.parent) not in sys.path:
+            # Last, so that a neighbour named random.py shadows nothing.
+            sys.path.append(str(self.path.parent))
+        linecache.checkcache(str(self.path))
+        exec(compile(self.source, self.path, "exec"), vars(module))
+        return module
+
+    def load(self) -> Experiment:
+        try:
+            experiment = getattr(self.execute(), "experiment", None)
+        except (Exception, SystemExit) as error:
+            raise InputError(self._locate(error)) from None
+        if not isinstance(experiment, Experiment):
+            raise InputError(f"{self.path} must define `experiment = Experiment(...)`.")
+        return experiment
+
+    def _locate(self, error: BaseException) -> str:
+        if isinstance(error, SyntaxError):
+            return f"{error.filename or self.path}, line {error.lineno}: {error.msg}"
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.path)]
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return f"{self.path}, line {lines[-1]}: {cause}" if lines else f"{self.path}: {cause}"
+
+
+def built_in_experiments() -> dict[str, Path]:
+    folder = Path(str(importlib.resources.files("harness.experiments")))
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def find_experiment(name_or_path: str) -> ExperimentFile:
+    built_in = built_in_experiments()
+    path = built_in.get(name_or_path) or Path(name_or_path).expanduser()
+    if path.suffix != ".py":
+        raise unknown("experiment", name_or_path, [*built_in, *map(str, Path().glob("*.py"))])
+    if not path.is_file():
+        raise unknown("experiment file", name_or_path, [*map(str, path.parent.glob("*.py")), *built_in])
+    return ExperimentFile(path.resolve(), path.read_bytes())

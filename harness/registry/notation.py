@@ -1,0 +1,67 @@
+"""Settings as text: what `--set` reads, and what reports print so that it can be typed back."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from harness.registry.config import concrete_subclasses
+from harness.registry.errors import InputError, unknown
+
+_WORDS = {"none": None, "true": True, "false": False}
+
+
+def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
+    """Reads `gamma=0.9`, `network.hidden=32,32`, `max_grad_norm=none` or `objective=Clip(epsilon=0.1)`."""
+    settings = {}
+    for assignment in assignments:
+        path, _, text = (part.strip() for part in assignment.partition("="))
+        if not path or not text:
+            raise InputError(f"--set takes FIELD=VALUE, not {assignment!r}.")
+        try:
+            settings[path.replace("-", "_")] = _evaluate(ast.parse(text, mode="eval").body)
+        except (SyntaxError, ValueError, TypeError):
+            settings[path.replace("-", "_")] = text
+    return settings
+
+
+def _evaluate(node: ast.expr) -> Any:
+    classes = {kind.__name__: kind for kind in concrete_subclasses()}
+    match node:
+        case ast.Call(func=ast.Name(id=name), args=unnamed, keywords=keywords):
+            if name not in classes:
+                raise unknown("class", name, classes)
+            return classes[name](*unnamed, **{str(keyword.arg): _evaluate(keyword.value) for keyword in keywords})
+        case ast.Name(id=name):
+            return classes[name]() if name in classes else _WORDS.get(name.lower(), name)
+        case ast.Tuple(elts=items) | ast.List(elts=items):
+            return tuple(map(_evaluate, items))
+    return ast.literal_eval(node)
+
+
+def spell(described: Any) -> str:
+    """A described setting as the Python that makes it."""
+    if isinstance(described, dict):
+        fields = ", ".join(f"{name}={spell(value)}" for name, value in described.items() if name != "class")
+        return f"{described['class']}({fields})"
+    if isinstance(described, list):
+        return f"({', '.join(map(spell, described))}{',' if len(described) == 1 else ''})"
+    return repr(described)
+
+
+def differences(config: Any, baseline: Any, path: str = "") -> Iterator[str]:
+    """The settings that turn the described `baseline` into the described `config`."""
+    if isinstance(config, dict) and isinstance(baseline, dict) and config["class"] == baseline["class"]:
+        for name, value in config.items():
+            yield from differences(value, baseline.get(name), f"{path}.{name}" if path else name)
+    elif config != baseline:
+        yield f"{path}={spell(config)}" if path else config["class"]
+
+
+def flatten(described: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each setting of a described config by its dotted path."""
+    for name, value in described.items():
+        if isinstance(value, dict):
+            yield prefix + name, value["class"]
+            yield from flatten(value, f"{prefix}{name}.")
+        elif name != "class":
+            yield prefix + name, value if isinstance(value, str) else spell(value)

@@ -1,0 +1,57 @@
+"""A trial: one config, environment, seed and budget."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from harness.registry.config import Config, classes_in, describe
+from harness.registry.experiment import Evaluation
+from harness.registry.fingerprint import digest, fingerprint, is_users, package_version
+
+EngineName = Literal["compiled", "eager"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    algorithm: Config
+    env: dict[str, Any]
+    """The environment's identity: its id, options, package versions and code."""
+    seed: int
+    steps: int
+    evaluation: Evaluation
+    engine: EngineName
+    device: str = "cpu"
+
+    @functools.cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that decides the result. Labels are not in it, so experiments share their trials."""
+        return {
+            "algorithm": describe(self.algorithm),
+            "code": [_code_version(kind) for kind in classes_in(self.algorithm)],
+            "env": self.env,
+            "seed": self.seed,
+            "steps": self.steps,
+            "evaluation": describe(self.evaluation),
+            "engine": self.engine,
+            "device": self.device,
+        }
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(self.identity)
+
+
+@functools.cache
+def _code_version(kind: type[Config]) -> str:
+    package = kind.__module__.partition(".")[0]
+    revisions = [vars(base)["revision"] for base in kind.__mro__ if "revision" in vars(base)]
+    version = f"{kind.__name__} {'.'.join(map(str, reversed(revisions)))}"
+    if is_users(kind.__module__):
+        return f"{version} {fingerprint(kind)}"
+    return version if package == "harness" else f"{version} {package} {package_version(package)}"
+
+
+def derive_seed(seed: int, *purpose: str | int) -> int:
+    """A seed for one purpose, unrelated to that of any other purpose or trial (which `seed + i` is not)."""
+    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:8]) >> 1

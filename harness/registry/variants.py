@@ -1,0 +1,52 @@
+"""Helpers that build an experiment's variants from one base config."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from harness.registry.config import Config
+from harness.registry.errors import InputError
+
+AnyConfig = TypeVar("AnyConfig", bound=Config)
+Changes = Mapping[str, Any]
+
+
+def grid(base: AnyConfig, values: Mapping[str, Iterable[Any]]) -> dict[str, AnyConfig]:
+    """Every combination of the values: `grid(PPO(), {"epochs": (3, 10), "objective.epsilon": (0.1, 0.2)})`."""
+    variants = {}
+    for combination in itertools.product(*values.values()):
+        changes = dict(zip(values, combination, strict=True))
+        variant = base.replace(changes)
+        validated = dict(variant.leaves())
+        variants[" ".join(f"{path}={_label(validated[path])}" for path in changes)] = variant
+    return variants
+
+
+def leave_one_out(base: AnyConfig, parts: Mapping[str, Changes]) -> dict[str, AnyConfig]:
+    """The base as "all", then "no X" for each part X, given as the changes that take it out."""
+    return {"all": base, **{f"no {name}": _changed(base, name, changes) for name, changes in parts.items()}}
+
+
+def factorial(base: AnyConfig, factors: Mapping[str, Changes]) -> dict[str, AnyConfig]:
+    """Every subset of the factors, each given as the changes that it makes: "base", "a", "b", "a + b"."""
+    for name, changes in factors.items():
+        _changed(base, name, changes)
+    for first, second in itertools.combinations(factors, 2):
+        for path in factors[first].keys() & factors[second].keys():
+            raise InputError(f"The factors {first!r} and {second!r} both set {path}, so they cannot be combined.")
+    return {
+        " + ".join(names) or "base": base.replace({k: v for name in names for k, v in factors[name].items()})
+        for size in range(len(factors) + 1)
+        for names in itertools.combinations(factors, size)
+    }
+
+
+def _changed(base: AnyConfig, name: str, changes: Changes) -> AnyConfig:
+    variant = base.replace(changes)
+    if variant == base:
+        raise InputError(f"{name!r} changes nothing: the base already has {dict(changes)}.")
+    return variant
+
+
+def _label(value: object) -> str:
+    return value if isinstance(value, str) else repr(value)

@@ -1,0 +1,1 @@
+"""Scores, statistics, tables and figures, from stored records alone."""

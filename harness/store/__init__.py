@@ -1,0 +1,1 @@
+"""Records on disk: the only source of truth."""
