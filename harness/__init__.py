@@ -1,0 +1,8 @@
+"""Fast, seeded benchmarks and ablations of reinforcement-learning algorithms.
+
+`__init__.pyi` lists the public names. Each is imported on first use, so that reporting never loads torch.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

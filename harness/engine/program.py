@@ -1,8 +1,8 @@
 """A torch function that is compiled on its first call and then runs without torch's overhead."""
 
 import operator
-import time
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -22,13 +22,17 @@ class Program:
     tuples and configs included. Another shape, or another value of any other argument, means another build.
     """
 
-    def __init__(self, function: Callable[..., Any], on_fallback: Callable[[str], None]) -> None:
-        self._function, self._on_fallback = function, on_fallback
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        on_fallback: Callable[[str], None],
+        while_building: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self._function, self._on_fallback, self._while_building = function, on_fallback, while_building
         self._builds: dict[Hashable, Executable] = {}
         self._floats_vary = True
         self._eager = False
         self._bound: tuple[tuple[Any, ...], Executable] | None = None
-        self.build_seconds = 0.0
 
     def __call__(self, *args: Any) -> Any:
         bound = self._bound
@@ -52,16 +56,14 @@ class Program:
         inputs = [*(tensor.contiguous() for tensor in tensors), torch.tensor([*floats, 0.0])]
         key = signature if self._floats_vary else (signature, *floats)
         if key not in self._builds:
-            start = time.perf_counter()
             try:
-                self._builds[key] = self._build(args, inputs)
+                with self._while_building():
+                    self._builds[key] = self._build(args, inputs)
             except Exception:
                 if not (self._floats_vary and floats):
                     raise
                 # Such as `math.log(self.epsilon)`: it may still compile, once for each value.
                 self._floats_vary = False
-            finally:
-                self.build_seconds += time.perf_counter() - start
             return self._bind(args)
         executable = self._builds[key]
         if executable.changes(tensors):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,3 +20,14 @@ def kernel(function: Function) -> Function:
 def vectorized_kernel(function: Function) -> Function:
     """A kernel that may reorder its sums. NaN and infinity still behave, so divergence shows."""
     return cast(Function, numba.njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})(function))
+
+
+def _floats_at(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return numba.types.CPointer(numba.float32)(address), generate
+
+
+floats_at: Callable[[int], Any] = intrinsic(_floats_at)
+"""Within a kernel, the float32 memory at an address, such as a tensor's."""

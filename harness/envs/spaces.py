@@ -60,6 +60,11 @@ class Spaces:
             return np.zeros(1, np.float32), np.full(1, self.action_size - 1, np.float32)
         return self.action_space.low.astype(np.float32).ravel(), self.action_space.high.astype(np.float32).ravel()
 
+    @property
+    def bounded_axes(self) -> NDArray[np.bool_]:
+        """Which axes of the action have two real bounds. Some environments write float32's largest for none."""
+        return np.asarray(np.abs(self.bounds).max(axis=0) < 1e30)
+
     def encode(self, observation: Any) -> Any:
         """An observation as a vector, with discrete parts one-hot."""
         if type(self.observation_space) is gym.spaces.Box:

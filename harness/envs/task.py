@@ -12,7 +12,7 @@ import mujoco
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from harness.envs.spaces import Spaces
-from harness.registry.errors import InputError, unknown
+from harness.registry.errors import InputError, explain, unknown
 from harness.registry.experiment import Env
 from harness.registry.fingerprint import fingerprint, is_users, package_version
 
@@ -47,8 +47,7 @@ def resolve(env: Env) -> Task:
             identity = {"id": spec.id, "code": code, "versions": _versions(made), "inner": _inner_code(made, spec)}
             return Task(spec, env.options, spaces, identity, _probe(made, spaces))
     except Exception as error:
-        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"Cannot use {env.name}: {cause}") from None
+        raise InputError(f"Cannot use {env.name}: {explain(error)}") from None
 
 
 def _find(env_id: str) -> EnvSpec:
@@ -57,7 +56,7 @@ def _find(env_id: str) -> EnvSpec:
         try:
             importlib.import_module(module)
         except Exception as error:
-            raise InputError(f"Cannot import {module!r} for {env_id}: {type(error).__name__}: {error}") from None
+            raise InputError(f"Cannot import {module!r} for {env_id}: {explain(error)}") from None
     if name not in gym.registry:
         # Nearness alone would suggest a retired version.
         newest = {spec.name: spec.id for spec in sorted(gym.registry.values(), key=lambda spec: spec.version or 0)}

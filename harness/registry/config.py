@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from harness.registry.errors import InputError, unknown
 
@@ -13,6 +13,8 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
+Weight = Annotated[NonNegative | None, AfterValidator(lambda weight: weight or None)]
+"""A term's weight in a loss. 0 is taken as None, so that the term is left out and not multiplied by zero."""
 
 
 class Validated(BaseModel):

@@ -1,7 +1,14 @@
 """The error for anything that the user can mend."""
 
 import difflib
+import site
+import sysconfig
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
+
+INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_NOT_USERS = (*INSTALLED, f"{Path(__file__).parents[1]}/", "<")
 
 
 class InputError(Exception):
@@ -19,3 +26,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     else:
         hint = ""
     return InputError(f"Unknown {kind} {name!r}.{hint}")
+
+
+def explain(error: BaseException) -> str:
+    """The error in one line, after the last place in the user's own code that it passed."""
+    cause = " ".join(str(error).split())
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}, line {error.lineno}: {error.msg}"
+    if not isinstance(error, InputError):
+        cause = f"{type(error).__name__}: {cause}".removesuffix(": ")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_NOT_USERS)]
+    return f"{frames[-1].filename}, line {frames[-1].lineno}: {cause}" if frames else cause

@@ -82,14 +82,19 @@ class Experiment(Validated):
     def baseline_label(self) -> str:
         return next(iter(self.variants)) if self.baseline is None else self.baseline
 
+    def config(self, label: str, env: Env) -> Config:
+        """One variant as it runs in this environment."""
+        config = self._as_written(label, env)
+        return config.replace(env.settings) if env.settings else config
+
     def configs_on(self, env: Env) -> dict[str, Config]:
-        """Each variant as it runs in this environment."""
-        configs = {}
-        for label, variant in self.variants.items():
-            if not isinstance(variant, Config) and env.name not in variant:
-                raise InputError(f"The variant {label!r} has no config for {env.name}.")
-            configs[label] = variant if isinstance(variant, Config) else variant[env.name]
-        return _apply(env.settings, configs)
+        return _apply(env.settings, {label: self._as_written(label, env) for label in self.variants})
+
+    def _as_written(self, label: str, env: Env) -> Config:
+        variant = self.variants[label]
+        if not isinstance(variant, Config) and env.name not in variant:
+            raise InputError(f"The variant {label!r} has no config for {env.name}.")
+        return variant if isinstance(variant, Config) else variant[env.name]
 
     def override(
         self,

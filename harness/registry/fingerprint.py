@@ -10,9 +10,7 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import json
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -20,7 +18,8 @@ from typing import Any
 
 import numpy as np
 
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+from harness.registry.errors import INSTALLED
+
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), range, Path)
 # What Python, abc and pydantic add to a class. A config's field values are in the key already.
 _GENERATED = ("__", "_abc_", "model_config")
@@ -40,7 +39,7 @@ def is_users(module_name: str | None) -> bool:
     if package == "harness" or (package in sys.stdlib_module_names and package != "__main__"):
         return False
     file = getattr(sys.modules.get(module_name or ""), "__file__", None)
-    return file is None or not file.startswith(_INSTALLED)
+    return file is None or not file.startswith(INSTALLED)
 
 
 @functools.cache
@@ -117,7 +116,9 @@ def _contents(thing: Any) -> tuple[Any, ...]:
         reduced = thing.__reduce_ex__(4)
     except Exception:  # a lock or an open file has no state worth hashing
         return (type(thing),)
-    return (reduced,) if isinstance(reduced, str) else tuple(tuple(x) if isinstance(x, Iterator) else x for x in reduced)
+    return (
+        (reduced,) if isinstance(reduced, str) else tuple(tuple(x) if isinstance(x, Iterator) else x for x in reduced)
+    )
 
 
 def _is_written(name: str, member: object) -> bool:
@@ -135,6 +136,6 @@ def _globals_used(function: FunctionType) -> Iterator[tuple[str, object]]:
                 # An import inside a function may not have run yet, so its file stands in for it.
                 spec = importlib.util.find_spec(op.argval.partition(".")[0])
                 origin = Path(spec.origin) if spec and spec.has_location and spec.origin else None
-                if origin and not str(origin).startswith(_INSTALLED) and spec and spec.name != "harness":
+                if origin and not str(origin).startswith(INSTALLED) and spec and spec.name != "harness":
                     files = sorted(origin.parent.rglob("*.py")) if origin.stem == "__init__" else [origin]
                     yield op.argval, tuple(file.read_bytes() for file in files)

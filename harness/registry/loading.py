@@ -5,12 +5,11 @@ import hashlib
 import importlib.resources
 import linecache
 import sys
-import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from harness.registry.errors import InputError, unknown
+from harness.registry.errors import InputError, explain, unknown
 from harness.registry.experiment import Experiment
 
 
@@ -45,17 +44,10 @@ class ExperimentFile:
         try:
             experiment = getattr(self.execute(), "experiment", None)
         except (Exception, SystemExit) as error:
-            raise InputError(self._locate(error)) from None
+            raise InputError(explain(error)) from None
         if not isinstance(experiment, Experiment):
             raise InputError(f"{self.path} must define `experiment = Experiment(...)`.")
         return experiment
-
-    def _locate(self, error: BaseException) -> str:
-        if isinstance(error, SyntaxError):
-            return f"{error.filename or self.path}, line {error.lineno}: {error.msg}"
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.path)]
-        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        return f"{self.path}, line {lines[-1]}: {cause}" if lines else f"{self.path}: {cause}"
 
 
 def built_in_experiments() -> dict[str, Path]:

@@ -53,5 +53,8 @@ def _code_version(kind: type[Config]) -> str:
 
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
-    """A seed for one purpose, unrelated to that of any other purpose or trial (which `seed + i` is not)."""
-    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:8]) >> 1
+    """A seed for one purpose, unrelated to that of any other purpose or trial (which `seed + i` is not).
+
+    It has 31 bits, since some environments take no more.
+    """
+    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:4]) >> 1

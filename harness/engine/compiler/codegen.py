@@ -24,7 +24,9 @@ def generate(groups: list[Group]) -> Source:
     for position, group in enumerate(groups):
         for block in group.views:
             spans[block] = spans.get(block, (position, position))[0], position
-    in_registers = {block for block, (first, last) in spans.items() if first == last and _is_local(block, groups[first])}
+    in_registers = {
+        block for block, (first, last) in spans.items() if first == last and _is_local(block, groups[first])
+    }
     externals = [block for block in spans if block.external]
     offsets, scratch_bytes = _place({b: span for b, span in spans.items() if not b.external and b not in in_registers})
     addresses = {block: f"blocks[{i}]" for i, block in enumerate(externals)}

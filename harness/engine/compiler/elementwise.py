@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
-_FROM_MATH_H = "acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor lgamma log log10 log1p log2"
+_FROM_MATH_H = (
+    "acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor lgamma log log10 log1p log2"
+)
 
 ARITHMETIC = {
     **{name: f"{name}_({{self}})" for name in f"{_FROM_MATH_H} sin sinh sqrt tan tanh trunc".split()},

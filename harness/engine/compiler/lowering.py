@@ -25,7 +25,9 @@ class Lowering:
 
     def view(self, tensor: Tensor, *, fresh: bool = False) -> View:
         if tensor.dtype not in C_TYPES or tensor.device.type != "cpu" or tensor.numel() == 0:
-            raise UncompilableError(f"it uses a {tensor.dtype} tensor of shape {tuple(tensor.shape)} on {tensor.device}")
+            raise UncompilableError(
+                f"it uses a {tensor.dtype} tensor of shape {tuple(tensor.shape)} on {tensor.device}"
+            )
         storage = tensor.untyped_storage()
         if storage.data_ptr() not in self.blocks:
             memory = torch.empty(0, dtype=tensor.dtype).set_(storage)

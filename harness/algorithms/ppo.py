@@ -1,0 +1,150 @@
+"""Proximal Policy Optimization: Schulman, Wolski, Dhariwal, Radford and Klimov (2017), Algorithm 1."""
+
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from harness.engine.actor import Rollout
+from harness.engine.algorithm import Algorithm
+from harness.engine.batches import minibatches
+from harness.engine.behaviour import Bounds
+from harness.engine.optimizers import Adam
+from harness.engine.run import Run
+from harness.envs.spaces import Spaces
+from harness.parts.actor_critic import ActorCritic
+from harness.parts.distributions import Distribution
+from harness.parts.networks import MLP
+from harness.parts.objectives import Clip, Objective, Step
+from harness.parts.returns import GAE, Advantage, explained_variance, next_values, standardized
+from harness.parts.reward_scaler import RewardScaler
+from harness.registry.config import Count, Fraction, Positive, Weight
+
+
+class Batch(NamedTuple):
+    observation: Tensor
+    action: Tensor
+    advantage: Tensor
+    value_target: Tensor
+    old_policy: Distribution
+    old_value: Tensor
+
+
+class PPO(Algorithm):
+    revision: ClassVar[int] = 1
+
+    objective: Objective = Clip()
+    advantage: Advantage = GAE()
+    network: MLP = MLP()
+    shared_network: bool = False
+
+    # The paper's Table 3.
+    actors: Count = 1
+    horizon: Count = 2048
+    epochs: Count = 10
+    minibatch: Count = 64
+    gamma: Fraction = 0.99
+    learning_rate: Positive = 3e-4
+    adam_epsilon: Positive = 1e-5
+
+    # c1 and c2 of Eq. 9.
+    value_weight: Weight = 0.5
+    entropy_weight: Weight = None
+
+    # Seven of the nine tricks of Engstrom et al. (2020). The others are `network.init` and `network.activation`.
+    value_clip: Positive | None = None
+    scale_rewards: bool = True
+    reward_clip: Positive | None = 10.0
+    anneal_learning_rate: bool = True
+    normalize_observations: bool = True
+    observation_clip: Positive | None = 10.0
+    max_grad_norm: Positive | None = 0.5
+
+    observation_variance_floor: Positive = 1e-8
+    normalize_advantages: bool = True
+    scale_actions: bool = True
+    clip_actions: bool = True
+    bootstrap_time_limits: bool = True
+
+    def agent(self, spaces: Spaces) -> ActorCritic:
+        bounds = Bounds(scale=self.scale_actions, clip=self.clip_actions)
+        return ActorCritic(
+            spaces, self.network, shared=self.shared_network, observation_clip=self.observation_clip, bounds=bounds
+        )
+
+    def train(self, agent: ActorCritic, run: Run) -> None:
+        optimizer = Adam(agent.parameters(), self.learning_rate, epsilon=self.adam_epsilon, max_norm=self.max_grad_norm)
+        scaler, shuffle = RewardScaler(self.gamma, self.actors), run.rng("minibatches")
+
+        @run.compile
+        def update(ppo: PPO, minibatch: Batch) -> Tensor:
+            return optimizer.minimize(ppo.loss(agent, minibatch))
+
+        ppo = self  # with the objective as it has adapted so far
+        for rollout in run.rollouts(agent.sampling(), self.horizon, self.actors):
+            batch = self.prepare(agent, rollout, scaler)
+            if self.anneal_learning_rate:
+                optimizer.set_rate(self.learning_rate * run.remaining)
+            norms = [update(ppo, rows) for rows in minibatches(batch, self._rows, self.epochs, shuffle)]
+
+            diagnostics = ppo.diagnostics(agent, batch)
+            run.log(**diagnostics, gradient_norm=torch.stack(norms).mean())
+            ppo = ppo.replace(objective=ppo.objective.adapt(float(diagnostics["kl"])))
+
+    @torch.no_grad()
+    def prepare(self, agent: ActorCritic, rollout: Rollout, scaler: RewardScaler) -> Batch:
+        reward = scaler(rollout) if self.scale_rewards else rollout.reward
+        if self.reward_clip is not None:
+            reward = reward.clamp(-self.reward_clip, self.reward_clip)
+        value, next_value = agent.value(rollout.observation), agent.value(rollout.next_observation)
+        next_value = next_values(rollout, next_value, bootstrap_time_limits=self.bootstrap_time_limits)
+        advantage = self.advantage(reward, value, next_value, rollout.cut, self.gamma)
+        value_target = value + advantage
+        if self.normalize_advantages:
+            advantage = standardized(advantage)
+
+        if self.normalize_observations:
+            agent.normalizer.update(rollout.observation, self.observation_variance_floor)
+        # After the normaliser has moved, so that the ratio starts at 1.
+        old_policy, old_value = agent(rollout.observation)
+        old_policy = old_policy._make(parameter.clone() for parameter in old_policy)
+        return Batch(rollout.observation, rollout.action, advantage, value_target, old_policy, old_value)
+
+    def loss(self, agent: ActorCritic, batch: Batch) -> Tensor:
+        """-(L - c1 (V - V_target)² + c2 entropy) (Eq. 9)."""
+        policy, value = agent(batch.observation)
+        objective = self.objective(Step(policy, batch.old_policy, batch.action, batch.advantage))
+        if objective.shape not in (batch.advantage.shape, ()):
+            raise ValueError(f"An objective returns one number a row, not a tensor of {tuple(objective.shape)}.")
+        if self.value_weight is not None:
+            objective = objective - self.value_weight * self.value_loss(value, batch)
+        if self.entropy_weight is not None:
+            objective = objective + self.entropy_weight * policy.entropy()
+        return -objective.mean()
+
+    def value_loss(self, value: Tensor, batch: Batch) -> Tensor:
+        error = (value - batch.value_target) ** 2
+        if self.value_clip is None:
+            return error
+        clipped = batch.old_value + (value - batch.old_value).clamp(-self.value_clip, self.value_clip)
+        return torch.maximum(error, (clipped - batch.value_target) ** 2)
+
+    @torch.no_grad()
+    def diagnostics(self, agent: ActorCritic, batch: Batch) -> dict[str, Tensor | float]:
+        """On the whole batch, once its epochs are over."""
+        policy, value = agent(batch.observation)
+        step = Step(policy, batch.old_policy, batch.action, batch.advantage)
+        return {
+            **self.objective.diagnostics(step),
+            "kl": step.kl.mean(),
+            "entropy": policy.entropy().mean(),
+            "value_loss": self.value_loss(value, batch).mean(),
+            "explained_variance": explained_variance(batch.old_value, batch.value_target),
+        }
+
+    @property
+    def _rows(self) -> int:
+        return min(self.minibatch, self.horizon * self.actors)
+
+    def workload(self) -> tuple[float, float]:
+        return self.epochs / self._rows, self._rows

@@ -1,0 +1,96 @@
+"""The command line's grammar. It imports nothing heavy, so that `--help` is quick."""
+
+import argparse
+from decimal import Decimal, InvalidOperation
+from typing import NoReturn
+
+from harness.registry.errors import InputError, unknown
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def _count(text: str) -> int:
+    """Takes 1e6 and 1_000_000 too."""
+    try:
+        number = Decimal(text)
+        if 1 <= number <= 10**15 and number == int(number):
+            return int(number)
+    except InvalidOperation:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 1e15")
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="harness", description="Seeded benchmarks and ablations of RL algorithms.", allow_abbrev=False
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name != "list":
+            added.add_argument("--results", metavar="DIR", default="results", help="the results folder (./results)")
+        return added
+
+    command("list", "List the built-in experiments and the algorithm presets.")
+    show = command("show", "Show an experiment's variants, the trials done and missing, and the time needed.")
+    run = command("run", "Run an experiment's missing trials and report on it.")
+    train = command("train", "Run presets on environments, as an experiment without a file.")
+    report = command("report", "Rebuild a report from stored trials.")
+    ui = command("ui", "Bring MLflow up to date and serve its UI on 127.0.0.1.")
+
+    for sub in (show, run):
+        sub.add_argument("experiment", help="a built-in's name, or the path of a .py file")
+        sub.add_argument("--envs", metavar="ENV[,..]", action="append", help="these environments instead")
+        sub.add_argument("--variants", metavar="LABEL[,..]", action="append", help="only these variants")
+    train.add_argument("presets", metavar="PRESET[,..]", help="see `harness list`")
+    train.add_argument("envs", metavar="ENV[,..]", help="Gymnasium ids; module:Id imports the module first")
+    for sub, seeds, steps in ((show, "", ""), (run, "", ""), (train, " (5)", " (100000)")):
+        sub.add_argument("--seeds", metavar="N", type=_count, help=f"run seeds 0 to N-1{seeds}")
+        sub.add_argument("--steps", metavar="N", type=_count, help=f"environment steps a trial, such as 1e6{steps}")
+        sub.add_argument(
+            "--set",
+            metavar="FIELD=VALUE",
+            action="append",
+            default=[],
+            help="change every variant: network.hidden=32,32",
+        )
+        sub.add_argument("--jobs", metavar="N", type=_count, help="trials at a time (the cores available)")
+        sub.add_argument(
+            "--engine", choices=["auto", "compiled", "eager"], default="auto", help="how updates run (auto)"
+        )
+        sub.add_argument("--device", choices=["cpu"], default="cpu", help="where updates run (cpu)")
+        sub.add_argument("--name", help="the report's folder within the results folder")
+    for sub in (run, train):
+        sub.add_argument("--no-mlflow", action="store_true", help="leave MLflow alone; `harness ui` catches up later")
+    report.add_argument("experiment", metavar="NAME", help="an experiment's folder within the results folder")
+    ui.add_argument("--port", type=_count, default=5000, help="the port (5000)")
+
+    if not argv:
+        parser.print_help()
+        parser.exit()
+    if not argv[0].startswith("-") and argv[0] not in commands.choices:
+        raise unknown("command", argv[0], commands.choices)
+    args, extra = parser.parse_known_args(argv)
+    if args.command is None:
+        parser.error("a command is required")
+    if extra:
+        commands.choices[args.command].error(f"unrecognized arguments: {' '.join(extra)}")
+    return args
+
+
+def split(given: list[str], known: list[str]) -> list[str]:
+    """Splits at commas, but not at those within a known name."""
+    names = []
+    for text in given:
+        pieces = text.split(",")
+        while pieces:
+            size = next((n for n in range(len(pieces), 1, -1) if ",".join(pieces[:n]).strip() in known), 1)
+            names.append(",".join(pieces[:size]).strip())
+            pieces = pieces[size:]
+    if not any(names):
+        raise InputError(f"Expected names between commas, not {','.join(given)!r}.")
+    return [name for name in names if name]

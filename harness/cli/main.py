@@ -1,0 +1,30 @@
+"""The `harness` command."""
+
+import signal
+import sys
+from pathlib import Path
+
+from harness.cli.arguments import parse
+from harness.registry.errors import InputError
+
+DONE, CRASHED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def main(argv: list[str] | None = None) -> int:
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        args = parse(sys.argv[1:] if argv is None else argv)
+        from harness.cli.commands import COMMANDS
+
+        sys.path.append(str(Path.cwd()))  # for module:Id
+        return DONE if COMMANDS[args.command](args) else CRASHED
+    except BrokenPipeError:
+        return DONE
+    except (InputError, OSError) as error:
+        print(f"harness: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("\nInterrupted. Finished trials are kept, and the same command continues.", file=sys.stderr)
+        return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,39 @@
+"""The progress display: bars on a terminal, and a line for each job elsewhere."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
+
+from harness.cli.output import console, duration
+from harness.executor.pool import Event, Job
+from harness.executor.trials import TrialJob
+from harness.store.results import Results
+
+
+def follow(events: Iterable[Event], jobs: Sequence[Job], results: Results) -> int:
+    """Shows the events until they end. Returns the number of crashes."""
+    out, trials = console(stderr=True), sum(isinstance(job, TrialJob) for job in jobs)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
+    progress = Progress(*columns, console=out, transient=True, disable=not out.is_terminal, speed_estimate_period=600)
+    bars: dict[str, tuple[TaskID, int]] = {}
+    done = crashes = 0
+    with progress:
+        # In estimated seconds, so that slow environments weigh what they cost.
+        overall = progress.add_task("Starting", total=sum(job.seconds for job in jobs))
+        for job, kind, steps, cause in events:
+            bar, before = bars.get(job.key) or (progress.add_task(f"  {job.title}", total=job.steps), 0)
+            bars[job.key] = bar, steps
+            progress.update(bar, completed=steps)
+            progress.update(overall, advance=job.seconds * (steps - before) / job.steps)
+            done += kind != "progress" and isinstance(job, TrialJob)
+            left = progress.tasks[0].time_remaining
+            status = f"{done} of {trials} trials" + (f", about {duration(left)} left" if left and done < trials else "")
+            progress.update(overall, description=status)
+            if kind != "progress":
+                progress.remove_task(bars.pop(job.key)[0])
+            if kind == "crashed":
+                crashes += 1
+                out.print(f"Crashed: {job.title}: {cause}\n  Log: {job.log_path(results)}", style="red", soft_wrap=True)
+            elif kind == "done" and not out.is_terminal:
+                out.print(f"Done: {job.title} ({status})", soft_wrap=True)
+    return crashes

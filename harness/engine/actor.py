@@ -1,0 +1,151 @@
+"""An actor: one environment, played by one behaviour into the rows of a rollout."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numba.extending import is_jitted
+from torch import Tensor
+
+from harness.engine import acting
+from harness.engine.behaviour import Behaviour, Bounds
+from harness.engine.layer_table import LayerTable
+from harness.envs.native import Native
+from harness.envs.simulation import Doubles, Simulation
+from harness.envs.spaces import Spaces
+from harness.envs.task import Task
+
+
+class DivergedError(Exception):
+    """A number is no longer finite. The trial ends there, and stays in the table."""
+
+
+class Rollout(NamedTuple):
+    """Transitions as float32 rows: all of the first actor's in order of time, then the second's, and so on."""
+
+    observation: Tensor
+    action: Tensor
+    """As the rule chose it, before any squashing, scaling or clipping. A discrete one is one index, from 0."""
+    reward: Tensor
+    next_observation: Tensor
+    """The true one, even where a reset followed."""
+    terminated: Tensor
+    truncated: Tensor
+    """1 where a time limit, and nothing else, ended the episode."""
+    cut: Tensor
+    """1 where the next row does not follow from this one: at the end of an episode, or of an actor's rows."""
+    log_prob: Tensor
+    """Of the action, under the behaviour that chose it."""
+
+    @classmethod
+    def empty(cls, rows: int, spaces: Spaces) -> "Rollout":
+        observation, action = (rows, spaces.observation_size), (rows, spaces.action_width)
+        return cls(*map(torch.zeros, (observation, action, rows, observation, rows, rows, rows, rows)))
+
+    def head(self, rows: int) -> "Rollout":
+        return self._make(column[:rows] for column in self)
+
+
+class Episode(NamedTuple):
+    end: int
+    """The row or step after its last."""
+    total_reward: float
+    length: int
+
+
+class Actor:
+    def __init__(
+        self, task: Task, native: Native | None, behaviour: Behaviour, rollout: Rollout, rng: np.random.Generator
+    ) -> None:
+        self._env, self._spaces, self._behaviour, self._rng = task.make(), task.spaces, behaviour, rng
+        self._table = LayerTable(behaviour.network, task.spaces.observation_size)
+        self._decides_natively = self._table.complete and is_jitted(behaviour.rule)
+        self._native = native if self._decides_natively else None
+        self._sim = self._native.attach(self._env) if self._native else Simulation(np.zeros(0))
+        self._rows = tuple(column.numpy() for column in rollout)
+        self._current = np.zeros(task.spaces.observation_size, np.float32)
+        self._outgoing = np.zeros(task.spaces.action_width, np.float32)
+        self._episode = np.zeros(2)
+        self._settings_address = 0
+
+    @property
+    def unfinished_return(self) -> float:
+        return float(self._episode[0])
+
+    def prepare(self) -> None:
+        """Points the loop at the weights and settings, wherever they are now."""
+        self._table.refresh()
+        behaviour, native = self._behaviour, self._native
+        if behaviour.settings.data_ptr() != self._settings_address:
+            self._settings_address, self._settings = behaviour.settings.data_ptr(), behaviour.settings.detach().numpy()
+            self._state = acting.new_state(
+                layers=self._table.rows,
+                scratch=self._table.scratch,
+                rule=behaviour.rule if self._decides_natively else acting.no_rule,
+                settings=self._settings,
+                rng=self._rng,
+                squash=behaviour.bounds.squash and not self._spaces.discrete,
+                ranges=_ranges(self._spaces, behaviour.bounds),
+                step=native.step if native else acting.no_step,
+                sim=self._sim,
+                time_limit=native.time_limit if native else 0,
+                current=self._current,
+                outgoing=self._outgoing,
+                episode=self._episode,
+                rows=self._rows,
+            )
+
+    def reset(self, seed: int | None = None) -> None:
+        self._current[:] = self._spaces.encode(self._env.reset(seed=seed)[0])
+        self._episode[:] = 0
+        if self._native:
+            self._native.after_reset(self._env, self._sim)
+
+    def play(self, row: int, stop: int) -> Episode | None:
+        """Fills rows until `stop`, or until the episode ends, in which case it starts the next and returns that one."""
+        row, outcome = acting.play(self._state, row, stop) if self._native else self._play_in_python(row, stop)
+        if outcome == acting.GOING_ON:
+            return None
+        if outcome == acting.BAD_ACTION:
+            raise DivergedError("the policy's output is not finite")
+        if outcome == acting.BAD_STEP:
+            raise DivergedError("the environment returned a reward or an observation that is not finite")
+        episode = Episode(row, float(self._episode[0]), int(self._episode[1]))
+        self.reset()
+        return episode
+
+    def _play_in_python(self, row: int, stop: int) -> tuple[int, int]:
+        state, step, outgoing, next_observation = self._state, self._env.step, self._outgoing, self._rows[3]
+        encode, decode = self._spaces.encode, self._spaces.decode
+        outcome = acting.GOING_ON
+        while row < stop and outcome == acting.GOING_ON:
+            outcome = acting.decide(state, row) if self._decides_natively else self._decide_in_torch(row)
+            if outcome == acting.GOING_ON:
+                observation, reward, terminated, truncated, _ = step(decode(outgoing))
+                next_observation[row] = encode(observation)
+                outcome = acting.record(state, row, float(reward), bool(terminated), bool(truncated))
+            row += 1
+        return row, outcome
+
+    def _decide_in_torch(self, row: int) -> int:
+        with torch.no_grad():
+            output = self._behaviour.network(torch.tensor(self._current)[None])[0].contiguous().numpy()
+        if not np.isfinite(output).all():
+            return acting.BAD_ACTION
+        self._rows[7][row] = self._behaviour.rule(output, self._settings, self._rng, self._rows[1][row])
+        return acting.send(self._state, row)
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def _ranges(spaces: Spaces, bounds: Bounds) -> Doubles:
+    ranges = np.tile([0, 1, -np.inf, np.inf], (spaces.action_width, 1))
+    if not spaces.discrete:
+        low, high = (bound.astype(np.float64) for bound in spaces.bounds)
+        if bounds.scale:
+            on = spaces.bounded_axes
+            ranges[on, 0], ranges[on, 1] = (high[on] + low[on]) / 2, (high[on] - low[on]) / 2
+        if bounds.clip:
+            ranges[:, 2], ranges[:, 3] = low, high
+    return ranges

@@ -1,0 +1,46 @@
+"""What the engine asks of an algorithm."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from torch import nn
+
+from harness.engine.behaviour import Behaviour
+from harness.envs.spaces import ActionKind, Spaces
+from harness.registry.config import Config
+from harness.registry.errors import InputError
+
+if TYPE_CHECKING:
+    from harness.engine.run import Run
+
+
+class Agent(nn.Module, ABC):
+    """All that is learned. Its `state_dict` is the stored policy."""
+
+    @abstractmethod
+    def greedy(self) -> Behaviour:
+        """How it acts when it is evaluated."""
+
+
+class Algorithm(Config):
+    supports: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")
+
+    @abstractmethod
+    def agent(self, spaces: Spaces) -> Agent:
+        """A new agent. torch's generator has been seeded. Raise `InputError` to refuse the spaces."""
+
+    @abstractmethod
+    def train(self, agent: Any, run: "Run") -> None:
+        """Improves the agent until the run's rollouts end."""
+
+    def workload(self) -> tuple[float, float]:
+        """Updates for each environment step, and rows in each update. Only estimates of time use it."""
+        return 0.1, 64
+
+    def checked_agent(self, spaces: Spaces) -> Agent:
+        if spaces.kind not in self.supports:
+            raise InputError(f"{type(self).__name__} needs {self.supports[0]} actions, not {spaces.action_space}.")
+        agent = self.agent(spaces)
+        if agent.greedy().bounds.squash and not spaces.discrete and not spaces.bounded_axes.all():
+            raise InputError(f"a squashed policy needs finite bounds, not {spaces.action_space}.")
+        return agent

@@ -1,0 +1,54 @@
+"""Greedy play on a fixed set of episodes, in an environment of its own."""
+
+import random
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import numpy as np
+import torch
+
+from harness.engine.actor import Actor, Rollout
+from harness.engine.algorithm import Agent
+from harness.envs.native import Native
+from harness.envs.task import Task
+from harness.registry.experiment import Evaluation
+from harness.registry.trial import derive_seed
+
+_ROWS = 1000
+
+
+def evaluate(agent: Agent, task: Task, native: Native | None, plan: Evaluation, seed: int) -> tuple[float, int]:
+    """The mean return, and how many of the episodes had to be cut short."""
+    returns, cut, was_training = [], 0, agent.training
+    rng, rollout = np.random.default_rng(derive_seed(seed, "evaluation")), Rollout.empty(_ROWS, task.spaces)
+    with (
+        global_generators(seed, "evaluation"),
+        closing(Actor(task, native, agent.eval().greedy(), rollout, rng)) as actor,
+    ):
+        actor.prepare()
+        for number in range(plan.episodes):
+            actor.reset(derive_seed(seed, "evaluation", number))
+            for played in range(0, plan.max_episode_steps, _ROWS):
+                if episode := actor.play(0, min(_ROWS, plan.max_episode_steps - played)):
+                    returns.append(episode.total_reward)
+                    break
+            else:
+                returns.append(actor.unfinished_return)
+                cut += 1
+    agent.train(was_training)
+    return float(np.mean(returns)), cut
+
+
+@contextmanager
+def global_generators(seed: int, purpose: str) -> Iterator[None]:
+    """Seeds the generators that users' code may draw from, and afterwards puts them back as they were."""
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(derive_seed(seed, purpose, "python"))
+    np.random.seed(derive_seed(seed, purpose, "numpy"))
+    torch.default_generator.manual_seed(derive_seed(seed, purpose, "torch"))
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)

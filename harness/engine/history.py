@@ -1,0 +1,48 @@
+"""What a trial notes as it goes. Only the episodes grow with its length."""
+
+import math
+from array import array
+from typing import SupportsFloat
+
+import numpy as np
+
+from harness.envs.simulation import Doubles
+
+_DIAGNOSTIC_BINS = 2000
+
+
+class History:
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._episodes = array("d")
+        self._diagnostics: dict[str, dict[int, list[float]]] = {}
+        self.evaluations: list[tuple[int, float]] = []
+        self.timeline: list[tuple[int, float]] = [(0, 0.0)]
+        self.notes: list[str] = []
+
+    def add_episode(self, step: int, total_reward: float, length: int) -> None:
+        self._episodes.extend((step, total_reward, length))
+
+    def add_diagnostics(self, step: int, values: dict[str, SupportsFloat]) -> None:
+        """Keeps each update's values, or where updates outnumber the bins, their means."""
+        position = step * _DIAGNOSTIC_BINS // self._budget
+        for name, given in values.items():
+            if math.isfinite(value := float(given)):
+                cell = self._diagnostics.setdefault(name, {}).setdefault(position, [0, 0.0, 0])
+                cell[:] = step, cell[1] + value, cell[2] + 1
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def episodes(self) -> Doubles:
+        """Rows of step, return and length, in the order in which the episodes ended."""
+        rows = np.array(self._episodes).reshape(-1, 3)
+        return rows[np.argsort(rows[:, 0])]
+
+    def diagnostics(self) -> dict[str, Doubles]:
+        """For each name, rows of step and value."""
+        return {
+            name: np.array([(step, total / count) for step, total, count in cells.values()])
+            for name, cells in self._diagnostics.items()
+        }

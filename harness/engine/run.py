@@ -1,0 +1,130 @@
+"""A trial as its algorithm sees it: experience, random streams, compilation and a log."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import Any, SupportsFloat, TypeVar, cast
+
+import numpy as np
+import torch
+
+from harness.engine.actor import Actor, DivergedError, Rollout
+from harness.engine.algorithm import Agent
+from harness.engine.behaviour import Behaviour
+from harness.engine.clock import Clock
+from harness.engine.evaluation import evaluate
+from harness.engine.history import History
+from harness.engine.program import Program
+from harness.envs.native import agrees, native_step
+from harness.envs.task import Task
+from harness.registry.trial import Trial, derive_seed
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_MARKS = 200
+_EPISODE_ROWS = 1000
+
+
+class Run:
+    def __init__(self, trial: Trial, task: Task, agent: Agent, on_progress: Callable[[int], None]) -> None:
+        self.spaces = task.spaces
+        self.budget = trial.steps
+        self.steps = 0
+        """Environment steps taken so far, by all actors."""
+        self.remaining = 1.0
+        """The share of the budget that was left when the latest rollout began: the papers' annealing factor."""
+        self.history, self.clock, self.cleanup = History(trial.steps), Clock(), ExitStack()
+        self._trial, self._task, self._agent, self._on_progress = trial, task, agent, on_progress
+        self._actors_made = self._next_mark = 0
+        self._next_evaluation = trial.evaluation.every or trial.steps
+        self.native = native_step(task)
+        if self.native and not agrees(self.native, task):
+            self.history.note(f"The native step of {task.spec.id} differs from Gymnasium's, so Gymnasium's was used.")
+            self.native = None
+
+    def rng(self, *purpose: str | int) -> np.random.Generator:
+        """A new generator that depends on the seed and the purpose alone."""
+        return np.random.default_rng(derive_seed(self._trial.seed, "stream", *purpose))
+
+    def compile(self, function: Function) -> Function:
+        """The function on this run's engine. Pass as arguments whatever changes, other than tensors' contents."""
+
+        def on_fallback(reason: str) -> None:
+            name = getattr(function, "__name__", "a function")
+            self.history.note(f"`{name}` ran on the eager engine, which is slower, because {reason}.")
+
+        if self._trial.engine == "eager":
+            return function
+        return cast(Function, Program(function, on_fallback, self.clock.paused))
+
+    def log(self, **diagnostics: SupportsFloat) -> None:
+        self.history.add_diagnostics(self.steps, diagnostics)
+
+    def rollouts(self, behaviour: Behaviour, horizon: int, actors: int = 1) -> Iterator[Rollout]:
+        """`horizon` steps of each actor at a time, until the budget is spent. Each overwrites the one before."""
+        horizon = min(horizon, -(-self.budget // actors))
+        rollout = Rollout.empty(horizon * actors, self.spaces)
+        team, cut = [self._new_actor(behaviour, rollout) for _ in range(actors)], rollout.cut.numpy()
+        while self.steps < self.budget:
+            if (left := -((self.steps - self.budget) // actors)) < horizon:
+                horizon, rollout = left, rollout.head(left * actors)
+            self.remaining = 1 - self.steps / self.budget
+            for number, actor in enumerate(team):
+                actor.prepare()
+                start = row = number * horizon
+                while row < start + horizon and (episode := actor.play(row, start + horizon)):
+                    row = episode.end
+                    # Counted as if the actors had taken turns, which changes nothing since the weights stand still.
+                    step = self.steps + (row - start - 1) * actors + number + 1
+                    self.history.add_episode(step, episode.total_reward, episode.length)
+                cut[start + horizon - 1] = 1
+            self.steps += horizon * actors
+            yield rollout
+            self._after_update()
+
+    def episodes(self, behaviour: Behaviour, count: int = 1) -> Iterator[Rollout]:
+        """`count` whole episodes at a time. One that the end of the budget cuts off is not yielded."""
+        chunk = Rollout.empty(_EPISODE_ROWS, self.spaces)
+        actor = self._new_actor(behaviour, chunk)
+        while self.steps < self.budget:
+            self.remaining = 1 - self.steps / self.budget
+            actor.prepare()
+            pieces: list[list[torch.Tensor]] = []
+            finished = whole = 0
+            while finished < count and (rows := min(_EPISODE_ROWS, self.budget - self.steps)):
+                episode = actor.play(0, rows)
+                rows = episode.end if episode else rows
+                pieces.append([column[:rows].clone() for column in chunk])
+                self.steps += rows
+                if episode:
+                    self.history.add_episode(self.steps, episode.total_reward, episode.length)
+                    finished, whole = finished + 1, len(pieces)
+            if finished:
+                yield Rollout(*map(torch.cat, zip(*pieces[:whole], strict=True)))
+            self._after_update()
+
+    def _new_actor(self, behaviour: Behaviour, rollout: Rollout) -> Actor:
+        number, self._actors_made = self._actors_made, self._actors_made + 1
+        with self.clock.paused():
+            actor = Actor(self._task, self.native, behaviour, rollout, self.rng("acting", number))
+            self.cleanup.enter_context(closing(actor))
+            actor.reset(derive_seed(self._trial.seed, "training", number))
+        return actor
+
+    def _after_update(self) -> None:
+        if self.steps >= self._next_mark:
+            self._next_mark = self.steps + self.budget // _MARKS
+            self.history.timeline.append((self.steps, self.clock.seconds))
+            self._on_progress(self.steps)
+        if self._next_evaluation <= self.steps < self.budget:
+            every = self._trial.evaluation.every or self.budget
+            self._next_evaluation = (self.steps // every + 1) * every
+            self.evaluate()
+
+    def evaluate(self) -> None:
+        plan = self._trial.evaluation
+        with self.clock.paused():
+            if not all(weights.isfinite().all() for weights in self._agent.parameters()):
+                raise DivergedError("the weights are not finite")
+            score, cut = evaluate(self._agent, self._task, self.native, plan, self._trial.seed)
+        self.history.evaluations.append((self.steps, score))
+        if cut:
+            self.history.note(f"Evaluation cut episodes off at {plan.max_episode_steps:,} steps.")

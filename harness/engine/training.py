@@ -1,0 +1,52 @@
+"""One trial from start to end, in this process."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+
+from harness.engine.actor import DivergedError
+from harness.engine.algorithm import Agent, Algorithm
+from harness.engine.evaluation import global_generators
+from harness.engine.history import History
+from harness.engine.run import Run
+from harness.envs.task import Task
+from harness.registry.trial import Trial
+
+
+@dataclass(frozen=True)
+class Outcome:
+    agent: Agent
+    history: History
+    steps: int
+    seconds: float
+    cpu_seconds: float
+    native: bool
+    divergence: str | None
+    """Its cause, if the trial diverged."""
+
+
+def train(trial: Trial, task: Task, on_progress: Callable[[int], None] = lambda steps: None) -> Outcome:
+    torch.set_num_threads(1)
+    # Adam's averages for an idle weight decay into denormal numbers, which some CPUs take a hundred times longer over.
+    torch.set_flush_denormal(True)
+    algorithm, divergence = cast(Algorithm, trial.algorithm), None
+    try:
+        with global_generators(trial.seed, "weights"):
+            agent = algorithm.checked_agent(task.spaces)
+        run = Run(trial, task, agent, on_progress)
+        try:
+            with global_generators(trial.seed, "training"), run.cleanup, run.clock.running():
+                algorithm.train(agent, run)
+            run.evaluate()
+        except DivergedError as error:
+            divergence = str(error)
+    finally:
+        torch.set_flush_denormal(False)
+    if run.steps < trial.steps and not divergence:
+        run.history.note(f"{type(algorithm).__name__} stopped before its budget was spent.")
+    run.history.timeline.append((run.steps, run.clock.seconds))
+    return Outcome(
+        agent, run.history, run.steps, run.clock.seconds, run.clock.cpu_seconds, bool(run.native), divergence
+    )

@@ -1,0 +1,63 @@
+"""The job of measuring a random policy, which is the zero of the normalized score."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from harness.engine.evaluation import global_generators
+from harness.envs.task import Task
+from harness.registry.fingerprint import digest
+from harness.registry.trial import derive_seed
+from harness.store.records import Anchor
+from harness.store.results import Results, save
+
+# 1000 episodes; or where they are long, 100,000 steps and at least 10.
+_EPISODES, _STEPS, _FEWEST_EPISODES = 1000, 100_000, 10
+
+
+@dataclass(frozen=True)
+class AnchorJob:
+    task: Task
+    title: str
+    steps = _STEPS
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(["random policy", self.task.identity])
+
+    @property
+    def seconds(self) -> float:
+        return _STEPS * self.task.step_seconds / 2
+
+    def log_path(self, results: Results) -> Path:
+        return results.anchor_path(self.key).with_suffix(".log")
+
+    def is_done(self, results: Results) -> bool:
+        return results.anchor(self.key) is not None
+
+    def run(self, results: Results, on_progress: Callable[[int], None]) -> None:
+        returns: list[float] = []
+        steps = 0
+        with global_generators(0, "anchor"), self.task.make() as env:
+            env.action_space.seed(derive_seed(0, "anchor", "actions"))
+            while len(returns) < (_EPISODES if steps < _STEPS else _FEWEST_EPISODES):
+                env.reset(seed=derive_seed(0, "anchor", len(returns)))
+                returns.append(0.0)
+                for _ in range(_STEPS):
+                    _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+                    returns[-1] += float(reward)
+                    steps += 1
+                    if terminated or truncated:
+                        break
+                on_progress(min(steps, _STEPS))
+        if not np.isfinite(returns).all():
+            raise ValueError("The environment gave a random policy a reward that is not finite.")
+        mean, error = float(np.mean(returns)), float(np.std(returns, ddof=1) / np.sqrt(len(returns)))
+        anchor = Anchor(key=self.key, env=self.task.identity, mean=mean, standard_error=error, episodes=len(returns))
+        save(results.anchor_path(self.key), anchor)
+
+    def record_crash(self, results: Results, cause: str) -> None:
+        """Nothing is stored: the report names the environment as one without an anchor."""

@@ -1,0 +1,98 @@
+"""From an experiment to its trials, with every fault that can be found before one starts."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.engine.algorithm import Algorithm
+from harness.engine.compiler.builds import find_compiler
+from harness.envs.task import Task, resolve
+from harness.executor.anchors import AnchorJob
+from harness.executor.estimates import trial_seconds
+from harness.executor.trials import TrialJob
+from harness.registry.config import Config, describe
+from harness.registry.errors import InputError, explain
+from harness.registry.experiment import Experiment
+from harness.registry.loading import ExperimentFile
+from harness.registry.notation import differences
+from harness.registry.trial import EngineName, Trial
+from harness.store.records import Entry, EnvEntry, Manifest
+from harness.store.results import Results
+
+EngineChoice = Literal["auto", "compiled", "eager"]
+# Below this, the eager engine has finished before a build would have.
+COMPILE_FROM_STEPS = 5000
+
+
+@dataclass(frozen=True)
+class Plan:
+    manifest: Manifest
+    trials: dict[str, TrialJob]
+    anchors: dict[str, AnchorJob]
+    file: ExperimentFile | None
+    notes: list[str]
+
+    def missing_trials(self, results: Results) -> list[TrialJob]:
+        return [job for key, job in self.trials.items() if not results.is_done(key)]
+
+    def missing_anchors(self, results: Results) -> list[AnchorJob]:
+        return [job for key, job in self.anchors.items() if results.anchor(key) is None]
+
+
+def make_plan(
+    experiment: Experiment, name: str, file: ExperimentFile | None = None, engine: EngineChoice = "auto"
+) -> Plan:
+    trials, anchors, entries, envs = {}, {}, [], []
+    for env in experiment.envs:
+        task, steps = resolve(env), env.steps or experiment.steps
+        anchor = AnchorJob(task, f"random policy on {env.name}")
+        anchors[anchor.key] = anchor
+        envs.append(EnvEntry(name=env.name, steps=steps, anchor=anchor.key))
+        chosen = _choose_engine(engine, steps)
+        for label, config in experiment.configs_on(env).items():
+            seconds = _try_out(config, task, steps, chosen, f"{label!r} on {env.name}")
+            for seed in range(experiment.seeds):
+                trial = Trial(config, task.identity, seed, steps, experiment.evaluation, chosen)
+                trials[trial.key] = TrialJob(trial, task, f"{label} on {env.name}, seed {seed}", seconds)
+                entries.append(Entry(variant=label, env=env.name, seed=seed, key=trial.key))
+    manifest = Manifest(
+        name=name,
+        question=file.question if file else "",
+        score=experiment.score,
+        baseline=experiment.baseline_label,
+        variants={label: _changes(experiment, label) for label in experiment.variants},
+        published=experiment.published,
+        envs=envs,
+        entries=entries,
+    )
+    slow = engine == "auto" and not find_compiler() and any(env.steps >= COMPILE_FROM_STEPS for env in envs)
+    notes = ["There is no C++ compiler, so updates run on the eager engine, about ten times slower."] if slow else []
+    return Plan(manifest, trials, anchors, file, notes)
+
+
+def _choose_engine(choice: EngineChoice, steps: int) -> EngineName:
+    if choice == "auto":
+        return "compiled" if steps >= COMPILE_FROM_STEPS and find_compiler() else "eager"
+    if choice == "compiled" and not find_compiler():
+        raise InputError("The compiled engine needs a C++ compiler. Install g++ or clang, or name one in CXX.")
+    return choice
+
+
+def _try_out(config: Config, task: Task, steps: int, engine: EngineName, what: str) -> float:
+    """Builds the agent, and returns how long a trial should take."""
+    if not isinstance(config, Algorithm):
+        raise InputError(f"Cannot run {what}: {type(config).__name__} is a part, not an algorithm such as PPO(...).")
+    try:
+        agent = config.checked_agent(task.spaces)
+    except Exception as error:
+        raise InputError(f"Cannot run {what}: {explain(error)}") from None
+    return trial_seconds(config, agent, task, steps, engine)
+
+
+def _changes(experiment: Experiment, label: str) -> str:
+    by_env = {}
+    for env in experiment.envs:
+        config, baseline = (describe(experiment.config(name, env)) for name in (label, experiment.baseline_label))
+        by_env[env.name] = ", ".join(differences(config, baseline))
+    if len(set(by_env.values())) == 1:
+        return next(iter(by_env.values()))
+    return "; ".join(f"on {name}: {changes}" for name, changes in by_env.items() if changes)

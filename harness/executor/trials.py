@@ -1,0 +1,89 @@
+"""The job of running one trial and writing its record."""
+
+import io
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+
+from harness.engine.training import Outcome, train
+from harness.envs.task import Task
+from harness.executor.provenance import provenance
+from harness.registry.trial import Trial
+from harness.store.curves import binned, curve_steps, rounded
+from harness.store.records import Summary
+from harness.store.results import Results, save
+
+_SCORED_EPISODES = 100
+
+
+@dataclass(frozen=True)
+class TrialJob:
+    trial: Trial
+    task: Task
+    title: str
+    seconds: float
+    """An estimate."""
+
+    @property
+    def key(self) -> str:
+        return self.trial.key
+
+    @property
+    def steps(self) -> int:
+        return self.trial.steps
+
+    def log_path(self, results: Results) -> Path:
+        return results.trial_folder(self.key) / "log.txt"
+
+    def is_done(self, results: Results) -> bool:
+        return results.is_done(self.key)
+
+    def run(self, results: Results, on_progress: Callable[[int], None]) -> None:
+        outcome, folder = train(self.trial, self.task, on_progress), results.trial_folder(self.key)
+        weights = {name: tensor.clone().contiguous() for name, tensor in outcome.agent.state_dict().items()}
+        save(folder / "policy.safetensors", safetensors.torch.save(weights))
+        save(folder / "history.npz", _archive(outcome))
+        # Last, since a summary is what marks a trial as done.
+        save(results.summary_path(self.key), self._summary(**_findings(outcome, self.steps)))
+
+    def record_crash(self, results: Results, cause: str) -> None:
+        save(results.summary_path(self.key), self._summary(status="crashed", cause=cause))
+
+    def _summary(self, **findings: Any) -> Summary:
+        return Summary(key=self.key, trial=self.trial.identity, provenance=provenance(), ended=time.time(), **findings)
+
+
+def _findings(outcome: Outcome, budget: int) -> dict[str, Any]:
+    history, marks = outcome.history, curve_steps(budget, outcome.steps)
+    ends, returns, lengths = history.episodes().T
+    return {
+        "status": "diverged" if outcome.divergence else "finished",
+        "cause": outcome.divergence,
+        "notes": history.notes,
+        "steps": outcome.steps,
+        "episodes": len(returns),
+        "training_score": returns[-_SCORED_EPISODES:].mean() if len(returns) else None,
+        "evaluations": history.evaluations,
+        "seconds": outcome.seconds,
+        "cpu_seconds": outcome.cpu_seconds,
+        "native_step": outcome.native,
+        "curve_steps": marks,
+        "curves": {
+            **{name: binned(rows[:, 0], rows[:, 1], marks) for name, rows in history.diagnostics().items()},
+            "return": binned(ends, returns, marks),
+            "episode_length": binned(ends, lengths, marks),
+            "seconds": [rounded(seconds) for seconds in np.interp(marks, *np.transpose(history.timeline))],
+        },
+    }
+
+
+def _archive(outcome: Outcome) -> bytes:
+    history, file = outcome.history, io.BytesIO()
+    arrays: dict[str, Any] = {f"diagnostics/{name}": rows for name, rows in history.diagnostics().items()}
+    np.savez_compressed(file, episodes=history.episodes(), timeline=np.array(history.timeline), **arrays)
+    return file.getvalue()

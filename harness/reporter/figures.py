@@ -1,0 +1,76 @@
+"""Learning curves."""
+
+import io
+import itertools
+import math
+import warnings
+
+import matplotlib as mpl
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from harness.reporter.scores import Scores
+
+# Colour and dashes together, for the colour-blind and for print.
+_DASHES = [(), (4, 1.5), (1, 1), (5, 1, 1, 1)]
+_COLORS = [sns.color_palette("colorblind")[i] for i in (0, 1, 2, 3, 4, 9, 5, 7, 6)]
+_STYLE = {**sns.axes_style("whitegrid"), "text.parse_math": False, "pdf.fonttype": 42, "grid.color": "0.92"}
+_LEGEND_ROWS = 40
+
+
+def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str) -> dict[str, bytes]:
+    """A panel for each environment, by file type."""
+    envs, variants = list(scores.anchors.index), list(scores.table.index)
+    colors = dict(zip(variants, itertools.cycle(_COLORS), strict=False))
+    dashes = dict(zip(variants, itertools.cycle(_DASHES), strict=False))
+    columns = min(len(envs), 4 if len(envs) != 4 else 2)
+    rows = math.ceil(len(envs) / columns)
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # such a label is whole in the tables
+        figure = Figure((4.2 * columns, 3.2 * rows), layout="constrained")
+        by_env = dict(iter(curves.dropna().groupby("env")))
+        for position, env in enumerate(envs):
+            axes = figure.add_subplot(rows, columns, position + 1)
+            if env in by_env:
+                sns.lineplot(
+                    by_env[env],
+                    x="step",
+                    y="return",
+                    hue="variant",
+                    style="variant",
+                    palette=colors,
+                    dashes=dashes,
+                    marker="o" if by_env[env]["step"].nunique() < 3 else None,
+                    errorbar="se",
+                    err_kws={"alpha": 0.12, "linewidth": 0},
+                    legend=False,
+                    ax=axes,
+                )
+            _frame(axes, *scores.anchors.loc[env, ["random", "best"]])
+            axes.set(title=env, xlabel="steps", ylabel=measure if position % columns == 0 else "")
+        lines = [Line2D([], [], color=colors[variant], dashes=dashes[variant]) for variant in variants]
+        legend_columns = math.ceil(len(variants) / _LEGEND_ROWS)
+        figure.legend(lines, variants, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, ncols=legend_columns)
+        return {kind: _render(figure, kind) for kind in ("png", "pdf")}
+
+
+def _frame(axes: Axes, random: float, best: float) -> None:
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlim(left=0)
+    if best > random:
+        # A run that ends far below random would flatten all the others.
+        bottom, top = axes.dataLim.intervaly
+        if bottom < (floor := random - (best - random)):
+            axes.set_ylim(floor, max(top, best) + 0.05 * (best - random))
+        axes.axhline(random, color="0.5", linewidth=0.8, zorder=1)
+
+
+def _render(figure: Figure, kind: str) -> bytes:
+    file = io.BytesIO()
+    undated = {"CreationDate": None} if kind == "pdf" else None
+    figure.savefig(file, format=kind, dpi=130, bbox_inches="tight", metadata=undated)
+    return file.getvalue()

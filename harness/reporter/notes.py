@@ -1,0 +1,74 @@
+"""What a reader must know beside the table: how it was scored, and every run or environment that is not in it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import pandas as pd
+
+from harness.reporter.runs import Runs
+from harness.reporter.scores import Scores
+from harness.reporter.statistics import CONFIDENCE
+from harness.store.records import Entry, Manifest
+
+_NAMED_RUNS = 3
+
+
+def method(manifest: Manifest) -> str:
+    budgets = {env.steps for env in manifest.envs}
+    steps = f"{min(budgets):,}" + (f" to {max(budgets):,}" if len(budgets) > 1 else "")
+    seeds = len({entry.seed for entry in manifest.entries})
+    measure = {
+        "training": "the mean return of its last 100 training episodes",
+        "evaluation": "its final policy's mean return, acting greedily",
+    }[manifest.score]
+    return (
+        f"{seeds} seed{'s' * (seeds > 1)} of {steps} steps. A run's score is {measure}, scaled so that in each "
+        f"environment a random policy is 0 and the best run is 1. Brackets are {CONFIDENCE:.0%} stratified-bootstrap "
+        "intervals."
+        + " Published scores are for their own paper's tasks, budget and best runs."
+        * bool(manifest.published)
+    )
+
+
+def notes(runs: Runs, scores: Scores) -> list[str]:
+    return [*_about_runs(runs), *_about_aggregates(runs.manifest, scores)]
+
+
+def _about_runs(runs: Runs) -> Iterator[str]:
+    affected: dict[str, list[Entry]] = defaultdict(list)
+    for entry in runs.manifest.entries:
+        summary = runs.summaries.get(entry)
+        if summary is None:
+            affected["Not run yet, and left out."].append(entry)
+            continue
+        if summary.status == "crashed":
+            affected[f"Crashed, and left out: {str(summary.cause).rstrip('.')}."].append(entry)
+        elif summary.status == "diverged":
+            affected[f"Diverged, and scored on what came before (as random if nothing did): {summary.cause}."].append(
+                entry
+            )
+        elif summary.training_score is None and runs.manifest.score == "training":
+            affected["Finished no episode within the budget, so left out."].append(entry)
+        for note in summary.notes:
+            affected[note].append(entry)
+    for note, entries in affected.items():
+        named = "; ".join(f"{entry.variant} on {entry.env}, seed {entry.seed}" for entry in entries[:_NAMED_RUNS])
+        more = "; ..." if len(entries) > _NAMED_RUNS else ""
+        yield f"{note} ({len(entries)} run{'s' * (len(entries) > 1)}: {named}{more})"
+
+
+def _about_aggregates(manifest: Manifest, scores: Scores) -> Iterator[str]:
+    for env, anchor in scores.anchors[~scores.anchors["counted"]].iterrows():
+        reason = "no run beat the random policy"
+        if pd.isna(anchor["best"]):
+            reason = "no run has a score"
+        elif pd.isna(anchor["random"]):
+            reason = "its random policy has not been measured"
+        yield f"{env} is left out of every aggregate: {reason}."
+    scored = set(scores.runs.dropna(subset="score")[["variant", "env"]].itertuples(index=False, name=None))
+    counted = scores.anchors.index[scores.anchors["counted"]]
+    for variant in manifest.variants:
+        if lacking := [env for env in counted if (variant, env) not in scored]:
+            yield f"{variant} has no aggregate, since it has no score on {', '.join(lacking)}."
+    if (scores.table["mean"].notna() & scores.table["mean_low"].isna()).any():
+        yield "An interval needs at least two runs in every environment."

@@ -1,0 +1,38 @@
+"""Aggregates of normalized scores, with intervals, as in Agarwal et al. (2021)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.stats
+from numpy.typing import NDArray
+
+Sample = NDArray[np.float64]
+RESAMPLES = 10_000
+CONFIDENCE = 0.95
+AGGREGATES = ("mean", "mean_low", "mean_high", "iqm", "iqm_low", "iqm_high")
+
+
+def aggregate(by_env: Sequence[Sample]) -> dict[str, float]:
+    """The mean and the interquartile mean, each with a percentile interval from resampling runs within environments.
+
+    One run in an environment says nothing about its spread, so then there is no interval.
+    """
+    mean, iqm = _mean_and_iqm(*by_env)
+    low = high = np.full(2, np.nan)
+    if min(map(len, by_env)) > 1:
+        low, high = scipy.stats.bootstrap(
+            by_env,
+            _mean_and_iqm,
+            n_resamples=RESAMPLES,
+            batch=max(1, 1_000_000 // sum(map(len, by_env))),
+            vectorized=True,
+            confidence_level=CONFIDENCE,
+            method="percentile",
+            rng=np.random.default_rng(0),
+        ).confidence_interval
+    return dict(zip(AGGREGATES, map(float, (mean, low[0], high[0], iqm, low[1], high[1])), strict=True))
+
+
+def _mean_and_iqm(*by_env: Sample, axis: int = -1) -> Sample:
+    mean = np.mean([sample.mean(axis) for sample in by_env], axis=0)
+    return np.array([mean, scipy.stats.trim_mean(np.concatenate(by_env, axis), 0.25, axis)])

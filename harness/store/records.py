@@ -1,0 +1,80 @@
+"""What is stored as JSON. docs/records.md describes each field; a change of meaning needs a new format and a migration."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+
+Status = Literal["finished", "diverged", "crashed"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    format: int = FORMAT
+
+
+class Summary(Record):
+    """All that a report needs of one trial."""
+
+    key: str
+    status: Status
+    cause: str | None = None
+    notes: list[str] = []
+    trial: dict[str, Any]
+    provenance: dict[str, Any]
+    ended: float
+    steps: int = 0
+    episodes: int = 0
+    training_score: float | None = None
+    evaluations: list[tuple[int, float]] = []
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    native_step: bool = False
+    curve_steps: list[int] = []
+    curves: dict[str, list[float | None]] = {}
+
+    @property
+    def eval_score(self) -> float | None:
+        """That of the final policy, which a diverged run does not have."""
+        return self.evaluations[-1][1] if self.status == "finished" else None
+
+
+class Anchor(Record):
+    """What a uniformly random policy scores in one environment."""
+
+    key: str
+    env: dict[str, Any]
+    mean: float
+    standard_error: float
+    episodes: int
+
+
+class Entry(BaseModel):
+    """A trial's place in an experiment."""
+
+    model_config = ConfigDict(frozen=True)
+    variant: str
+    env: str
+    seed: int
+    key: str
+
+
+class EnvEntry(BaseModel):
+    name: str
+    steps: int
+    anchor: str
+
+
+class Manifest(Record):
+    """An experiment as it was last asked for."""
+
+    name: str
+    question: str
+    score: Literal["training", "evaluation"]
+    baseline: str
+    variants: dict[str, str]
+    """For each label, how it differs from the baseline."""
+    published: dict[str, float]
+    envs: list[EnvEntry]
+    entries: list[Entry]

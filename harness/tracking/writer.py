@@ -1,0 +1,144 @@
+"""Copying records into MLflow. This is the one process that writes there, and the only one that imports it."""
+
+import select
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, ViewType
+
+from harness.registry.fingerprint import digest
+from harness.registry.notation import flatten
+from harness.store.records import Entry, Manifest, Summary
+from harness.store.results import Results
+from harness.tracking.settings import is_server, own_folder, tracking_uri
+
+# What a run mirrors, and which state of it. The second is set last, so a run without it was left half written.
+_SUBJECT, _VERSION = "harness.subject", "harness.version"
+_POLL_SECONDS = 5
+_LONGEST_VALUE = 5000
+
+
+class Writer:
+    def __init__(self, results: Results, manifest: Manifest) -> None:
+        self._results, self._manifest = results, manifest
+        with FileLock(own_folder(results) / "setup.lock"):
+            self._client = MlflowClient(tracking_uri(results))
+            self.experiment_id = self._open_experiment()
+        self._runs = {tags.get(_SUBJECT): (run_id, tags.get(_VERSION)) for run_id, tags in self._existing_runs()}
+        self._seen: dict[Entry, int] = {}
+
+    def _open_experiment(self) -> str:
+        name = self._manifest.name
+        if experiment := self._client.get_experiment_by_name(name):
+            if experiment.lifecycle_stage == "deleted":  # its name stays taken
+                self._client.restore_experiment(experiment.experiment_id)
+            return str(experiment.experiment_id)
+        artifacts = (own_folder(self._results) / "artifacts" / digest(name)).as_uri()
+        # Without the first tag, the UI opens in its view for language models.
+        tags = {"mlflow.experimentKind": "custom_model_development", "mlflow.note.content": self._manifest.question}
+        return self._client.create_experiment(name, None if is_server(tracking_uri(self._results)) else artifacts, tags)
+
+    def _existing_runs(self) -> Iterator[tuple[str, dict[str, str]]]:
+        token = None
+        while True:
+            page = self._client.search_runs([self.experiment_id], "", ViewType.ACTIVE_ONLY, page_token=token)
+            yield from ((run.info.run_id, run.data.tags) for run in page)
+            if not (token := page.token):
+                return
+
+    def copy_trials(self) -> Iterator[None]:
+        """Yields after each one, so that the caller can stop."""
+        for entry in self._manifest.entries:
+            path = self._results.summary_path(entry.key)
+            if path.exists() and self._seen.get(entry) != (written := path.stat().st_mtime_ns):
+                self._seen[entry] = written
+                if summary := self._results.summary(entry.key):
+                    self._copy_trial(entry, summary)
+                    yield
+
+    def _copy_trial(self, entry: Entry, summary: Summary) -> None:
+        subject, version, ended = digest(dict(entry)), repr(summary.ended), int(1000 * summary.ended)
+        tags = {**dict(entry), "status": summary.status, "cause": summary.cause}
+        name, started = f"{entry.variant} / {entry.env} / {entry.seed}", ended - int(1000 * (summary.seconds or 0))
+        if run_id := self._start(subject, version, name, started, tags):
+            trial = summary.trial
+            settings = {"algorithm": trial["algorithm"]["class"], **dict(flatten(trial["algorithm"]))}
+            settings |= {f"trial.{name}": str(trial[name]) for name in ("seed", "steps", "engine", "device")}
+            params = [Param(name, value[:_LONGEST_VALUE]) for name, value in settings.items()]
+            metrics = [Metric(_metric_name(name), value, ended, step) for name, step, value in _points(summary)]
+            self._client.log_batch(run_id, metrics, params)
+            self._finish(run_id, subject, version, "FINISHED" if summary.status == "finished" else "FAILED", ended)
+
+    def copy_report(self) -> None:
+        folder, now = self._results.folder / self._manifest.name, int(1000 * time.time())
+        if (folder / "runs.csv").exists():
+            version = digest([(folder / name).read_bytes().hex() for name in ("runs.csv", "table.csv")])
+            if run_id := self._start("report", version, "report", now, {}):
+                self._client.log_artifacts(run_id, str(folder))
+                self._finish(run_id, "report", version, "FINISHED", now)
+
+    def _start(self, subject: str, version: str, name: str, started: int, tags: dict[str, Any]) -> str | None:
+        """A new run in place of any that is out of date, or None if there is nothing to do."""
+        old_id, old_version = self._runs.get(subject, (None, None))
+        if old_version == version:
+            return None
+        if old_id:
+            self._client.delete_run(old_id)
+        texts = {tag: str(value)[:_LONGEST_VALUE] for tag, value in tags.items() if value is not None}
+        return str(
+            self._client.create_run(self.experiment_id, started, {**texts, _SUBJECT: subject}, name[:250]).info.run_id
+        )
+
+    def _finish(self, run_id: str, subject: str, version: str, status: str, ended: int) -> None:
+        self._client.set_terminated(run_id, status, ended)
+        self._client.set_tag(run_id, _VERSION, version)
+        self._runs[subject] = run_id, version
+
+
+def _points(summary: Summary) -> Iterator[tuple[str, int, float]]:
+    for name, curve in summary.curves.items():
+        yield from (
+            (name, step, value) for step, value in zip(summary.curve_steps, curve, strict=True) if value is not None
+        )
+    yield from (("eval_return", step, value) for step, value in summary.evaluations)
+    for name, value in (("training_score", summary.training_score), ("eval_score", summary.eval_score)):
+        if value is not None:
+            yield name, summary.steps, value
+
+
+def _metric_name(name: str) -> str:
+    return "".join(character if character.isalnum() or character in "- " else "_" for character in name)[:250]
+
+
+def _parent_says(seconds: float) -> bool:
+    """Whether the parent has asked for the last pass. Ends this process if the parent has gone."""
+    if not select.select([sys.stdin], [], [], seconds)[0]:
+        return False
+    if not sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        sys.exit()
+    return True
+
+
+def _mirror(results: Results, name: str) -> str:
+    """Copies trials as they appear, then the report. Returns the experiment's id."""
+    own_folder(results).mkdir(exist_ok=True)
+    with FileLock(own_folder(results) / f"{digest(name)}.lock"):
+        writer, last_pass, wait = Writer(results, results.manifest(name)), False, 0
+        while not last_pass:
+            last_pass, wait = _parent_says(wait), _POLL_SECONDS
+            for _ in writer.copy_trials():
+                _parent_says(0)
+        writer.copy_report()
+        return writer.experiment_id
+
+
+if __name__ == "__main__":
+    try:
+        for experiment_name in sys.argv[2:]:
+            print(_mirror(Results(sys.argv[1]), experiment_name))
+    except Exception as error:
+        sys.exit(" ".join(str(error).split())[:400] or type(error).__name__)

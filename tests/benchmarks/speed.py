@@ -1,0 +1,138 @@
+"""Environment steps a second beside Stable-Baselines3: in turn, one core each, the same settings and network."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from statistics import geometric_mean, median
+
+import gymnasium as gym
+import mujoco
+import stable_baselines3 as sb3
+import torch
+from gymnasium.envs.classic_control import CartPoleEnv
+
+from harness import PPO, Env, Evaluation, preset
+from harness.engine.training import train
+from harness.envs.mujoco_steps import MUJOCO_STEPS
+from harness.envs.task import resolve
+from harness.executor.provenance import provenance
+from harness.registry.trial import Trial, derive_seed
+
+PPO_STEPS = 10 * 2048
+REPEATS = 3
+
+
+def ours(algorithm, task, steps):
+    """Microseconds a step."""
+    outcome = train(Trial(algorithm, task.identity, 0, steps, Evaluation(episodes=1), "compiled"), task)
+    if outcome.history.notes or outcome.divergence:
+        sys.exit(f"Not a fair measure: {outcome.history.notes or outcome.divergence}")
+    return 1e6 * outcome.seconds / outcome.steps
+
+
+def theirs(kind, task, steps, **settings):
+    torch.set_num_threads(1)
+    model = kind("MlpPolicy", task.make(), seed=0, device="cpu", **settings)
+    start = time.perf_counter()
+    model.learn(steps)
+    return 1e6 * (time.perf_counter() - start) / model.num_timesteps
+
+
+def in_turn(*measures):
+    """The median of each, with the repeats interleaved so that a slow spell of the machine falls on all."""
+    return [median(times) for times in zip(*([measure() for measure in measures] for _ in range(REPEATS)), strict=True)]
+
+
+def compare_ppo(task, *others):
+    ours(preset("ppo-paper"), task, 2048)
+    return in_turn(lambda: ours(preset("ppo-paper"), task, PPO_STEPS), lambda: theirs(sb3.PPO, task, PPO_STEPS), *others)
+
+
+def bare_physics(task):
+    """Replays the very actions of our run, and times `mj_step` alone."""
+    rows = []
+
+    class Watched(PPO):
+        def prepare(self, agent, rollout, scaler):
+            ended = rollout.terminated + rollout.truncated
+            rows.extend(zip(rollout.action.numpy().copy(), ended.tolist(), strict=True))
+            return super().prepare(agent, rollout, scaler)
+
+    ours(Watched(**dict(preset("ppo-paper"))), task, PPO_STEPS)
+    env, seconds = task.make().unwrapped, 0.0
+    env.reset(seed=derive_seed(0, "training", 0))
+    model, data, substeps = env.model, env.data, env.frame_skip
+    for action, ended in rows:
+        data.ctrl[:] = action
+        start = time.perf_counter()
+        mujoco.mj_step(model, data, substeps)
+        seconds += time.perf_counter() - start
+        if ended:
+            env.reset()
+    return 1e6 * seconds / len(rows)
+
+
+def show(work, our_time, their_time, ratio, target=""):
+    times = (f"{value:.1f}" if value else "" for value in (our_time, their_time))
+    print("{:<52}{:>9}{:>9}{:>8.2f}x  {}".format(work, *times, ratio, target), flush=True)
+
+
+def ppo_mujoco():
+    times = []
+    for name in MUJOCO_STEPS:
+        task = resolve(Env(name))
+        our_time, their_time, physics = compare_ppo(task, lambda task=task: bare_physics(task))
+        times.append((our_time, their_time, physics))
+        show(f"  {name} (mj_step {physics:.1f})", our_time, their_time, their_time / our_time)
+    our_times, their_times, physics = zip(*times, strict=True)
+    our_mean, their_mean = geometric_mean(our_times), geometric_mean(their_times)
+    show("PPO, seven MuJoCo tasks, geometric mean", our_mean, their_mean, their_mean / our_mean, "10x")
+    our_sum, bare = sum(our_times), sum(physics)
+    show("The same, summed, over bare mj_step", our_sum, bare, our_sum / bare, "at most 1.5x")
+
+
+def ppo_cartpole():
+    def users_cart_pole():
+        return gym.wrappers.TimeLimit(CartPoleEnv(), 500)
+
+    for work, env, target in (("", "CartPole-v1", "30x"), (" as a user's Python environment", users_cart_pole, "15x")):
+        our_time, their_time = compare_ppo(resolve(Env(env)))
+        show(f"PPO, CartPole{work}", our_time, their_time, their_time / our_time, target)
+
+
+def command_seconds(*arguments, **environment):
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "harness", *arguments]
+        subprocess.run(command, cwd=folder, env=os.environ | environment, check=True, capture_output=True)
+        return time.perf_counter() - start
+
+
+def jobs():
+    arguments = "train ppo-paper Hopper-v5 --seeds 6 --steps 300000 --no-mlflow --jobs".split()
+    one, two = (command_seconds(*arguments, count) for count in "12")
+    show("--jobs 2 against --jobs 1, whole command, seconds", two, one, one / two, "1.8x")
+
+
+def start_up():
+    arguments = "train ppo CartPole-v1 --seeds 1 --steps 2048 --engine compiled --no-mlflow".split()
+    with tempfile.TemporaryDirectory() as cache:
+        cold, warm = (command_seconds(*arguments, HARNESS_CACHE=cache, NUMBA_CACHE_DIR=cache) for _ in range(2))
+    with tempfile.TemporaryDirectory() as cache:
+        command_seconds(*arguments)
+        build = command_seconds(*arguments, HARNESS_CACHE=cache) - command_seconds(*arguments, HARNESS_CACHE=cache)
+    print(f"\nA command with one tiny trial: {warm:.1f} s, or {cold:.1f} s with nothing compiled yet.")
+    print(f"Building one new update: {build:.1f} s. --help: {command_seconds('--help'):.2f} s.")
+
+
+ROWS = {row.__name__: row for row in (ppo_mujoco, ppo_cartpole, jobs, start_up)}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(ROWS):
+        sys.exit(f"Unknown rows {', '.join(unknown)}. Choose from: {', '.join(ROWS)}.")
+    print(provenance()["hardware"], f"Stable-Baselines3 {sb3.__version__}\n")
+    print(f"{'Microseconds a step':<52}{'ours':>9}{'theirs':>9}{'ratio':>9}  target")
+    for name in sys.argv[1:] or ROWS:
+        ROWS[name]()
