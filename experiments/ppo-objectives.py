@@ -1,4 +1,4 @@
-"""Which surrogate objective is best: none, clipping, or a KL penalty? Table 1 of the PPO paper (Schulman et al., 2017)."""
+"""Which surrogate objective is best: none, clipping, or a KL penalty? The PPO paper's Table 1."""
 
 from harness import AdaptiveKL, Clip, Experiment, FixedKL, NoClip, preset
 

@@ -32,7 +32,7 @@ def _show(args: Namespace) -> bool:
 
     plan, results = _plan_file(args), Results(args.results)
     missing = plan.missing_trials(results)
-    seconds = [job.seconds for job in (*missing, *plan.missing_anchors(results))]
+    seconds = [job.seconds for job in missing] + [job.seconds for job in plan.missing_anchors(results)]
     output.plan(plan, {job.key for job in missing}, wall_seconds(seconds, _jobs(args)), _jobs(args))
     return True
 

@@ -40,7 +40,7 @@ _FIELDS = {
 
 
 @structref.register
-class _StateType(numba.types.StructRef):
+class _StateType(_types.StructRef):  # type: ignore[misc]
     pass
 
 
@@ -71,7 +71,7 @@ def _constructor() -> Any:
 
 
 def _construct(rule: Any, step: Any, values: Any) -> Any:
-    s = structref.new(_STATE)
+    s: Any = structref.new(_STATE)  # type: ignore[call-arg]
     s.rule, s.step = rule, step
     s.layers, s.scratch, s.settings, s.rng, s.squash, s.ranges = values[:6]
     s.sim, s.time_limit, s.current, s.outgoing, s.episode, s.rows = values[6:]
@@ -102,7 +102,8 @@ def _tanh(x: np.float32) -> np.float32:
 
 @vectorized_kernel
 def forward(layers: NDArray[np.int64], scratch: Floats, observation: Floats) -> Floats:
-    x, y, size = scratch[0], scratch[1], len(observation)
+    x: Floats = scratch[0]
+    y, size = scratch[1], len(observation)
     for i in range(size):
         x[i] = observation[i]
     for layer in range(len(layers)):

@@ -40,10 +40,10 @@ class Rollout(NamedTuple):
     @classmethod
     def empty(cls, rows: int, spaces: Spaces) -> "Rollout":
         observation, action = (rows, spaces.observation_size), (rows, spaces.action_width)
-        return cls(*map(torch.zeros, (observation, action, rows, observation, rows, rows, rows, rows)))
+        return cls(*(torch.zeros(shape) for shape in (observation, action, (rows,), observation, *[(rows,)] * 4)))
 
     def head(self, rows: int) -> "Rollout":
-        return self._make(column[:rows] for column in self)
+        return Rollout(*(column[:rows] for column in self))
 
 
 class Episode(NamedTuple):

@@ -16,7 +16,8 @@ class LayerTable:
     """`complete` says whether the loop knows every layer. If not, the network acts through torch."""
 
     def __init__(self, network: nn.Module, inputs: int) -> None:
-        rows, widest = [], inputs
+        rows: list[list[int]] = []
+        widest = inputs
         self._tensors: list[Tensor] = []
         self._cells: list[tuple[int, int]] = []
         self.complete = True

@@ -23,7 +23,7 @@ def _clip(value: float, low: float, high: float) -> float:
 def cart_pole(sim: Simulation, action: Floats, observation: Floats) -> tuple[float, bool]:
     """Barto, Sutton and Anderson (1983)."""
     gravity, pole_mass, total_mass, half_length, dt = 9.8, 0.1, 1.1, 0.5, 0.02
-    x, speed, angle, spin = sim.qpos
+    _, speed, angle, spin = sim.qpos
     force = 10.0 if action[0] == 1 else -10.0
     push = (force + pole_mass * half_length * spin**2 * sin(angle)) / total_mass
     inertia = half_length * (4 / 3 - pole_mass * cos(angle) ** 2 / total_mass)

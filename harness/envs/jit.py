@@ -29,5 +29,5 @@ def _floats_at(typing_context: Any, address: Any) -> Any:
     return numba.types.CPointer(numba.float32)(address), generate
 
 
-floats_at: Callable[[int], Any] = intrinsic(_floats_at)
+floats_at = cast(Callable[[int], Any], intrinsic(_floats_at))
 """Within a kernel, the float32 memory at an address, such as a tensor's."""

@@ -1,6 +1,5 @@
 """Native steps for the PPO paper's seven MuJoCo tasks: physics by `mj_step`, the rest as Gymnasium documents it."""
 
-from collections.abc import Callable
 from math import cos, sin, sqrt
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from harness.envs.simulation import Doubles, NativeStep, Simulation
 from harness.envs.spaces import Floats
 
 f32 = np.float32
-_mj_step: Callable[[int, int], None] = numba.types.ExternalFunction("mj_step", numba.void(numba.intp, numba.intp))
+_mj_step: Any = numba.types.ExternalFunction("mj_step", numba.void(numba.intp, numba.intp))
 
 
 def link_mujoco() -> bool:

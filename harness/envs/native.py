@@ -57,7 +57,7 @@ def agrees(native: Native, task: Task, steps: int = _CHECKED_STEPS) -> bool:
                 reference.reset(seed=step)
                 env.reset(seed=step)
                 native.after_reset(env, sim)
-            drawn = rng.integers(high + 1) if spaces.discrete else 1.5 * rng.uniform(low, high)
+            drawn = rng.integers(spaces.action_size, size=1) if spaces.discrete else 1.5 * rng.uniform(low, high)
             action = np.asarray(drawn, np.float32)
             expected, expected_reward, terminated, truncated, _ = reference.step(spaces.decode(action))
             reward, stopped = native.step(sim, action, observation)

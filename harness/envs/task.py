@@ -3,6 +3,7 @@
 import importlib
 import sys
 import time
+from contextlib import closing
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -38,13 +39,13 @@ def resolve(env: Env) -> Task:
     """Finds the environment and tries it out, so that a fault shows before any trial starts."""
     spec = _find(env.source) if isinstance(env.source, str) else EnvSpec("Custom", entry_point=env.source)
     try:
-        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
         spec = replace(spec, entry_point=creator)
         # Before it is made, since running code can change the variables that it refers to.
         code = fingerprint(creator, spec.kwargs, env.options, spec.max_episode_steps, spec.additional_wrappers)
-        with _make(spec, env.options) as made:
+        with closing(_make(spec, env.options)) as made:
             spaces = Spaces.of(made)
-            identity = {"id": spec.id, "code": code, "versions": _versions(made), "inner": _inner_code(made, spec)}
+            identity = {"id": spec.id, "code": code, "versions": _versions(made), "inner": _inner_code(made, creator)}
             return Task(spec, env.options, spaces, identity, _probe(made, spaces))
     except Exception as error:
         raise InputError(f"Cannot use {env.name}: {explain(error)}") from None
@@ -95,9 +96,9 @@ def _layers(env: gym.Env[Any, Any]) -> list[gym.Env[Any, Any]]:
     return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def _inner_code(env: gym.Env[Any, Any], spec: EnvSpec) -> str:
+def _inner_code(env: gym.Env[Any, Any], creator: object) -> str:
     """Covers a user's class that a function reached only by its id, through `gymnasium.make`."""
-    return fingerprint(*(type(layer) for layer in _layers(env) if type(layer) is not spec.entry_point))
+    return fingerprint(*(type(layer) for layer in _layers(env) if type(layer) is not creator))
 
 
 def _versions(env: gym.Env[Any, Any]) -> dict[str, str | None]:

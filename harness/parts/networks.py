@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 import torch
+from pydantic import field_validator
 from torch import nn
 
 from harness.registry.config import Config, Count
@@ -14,6 +15,11 @@ class MLP(Config):
     activation: Literal["tanh", "relu"] = "tanh"
     init: Literal["orthogonal", "unit-norm", "torch"] = "orthogonal"
     """Orthogonal with a gain for each layer; Gaussian with each unit's weights scaled to the gain; or torch's own."""
+
+    @field_validator("hidden", mode="before")
+    @classmethod
+    def _one_layer(cls, hidden: object) -> object:
+        return (hidden,) if type(hidden) is int else hidden
 
     def body(self, inputs: int) -> nn.Sequential:
         """The hidden layers."""

@@ -17,7 +17,7 @@ _KL_WEIGHT_LIMIT = 2.0**30
 
 @dataclass(frozen=True)
 class Step:
-    """A batch of time steps under the policy being learned and the one that acted. Each quantity has one number a row."""
+    """Time steps under the policy being learned and the one that acted. Each quantity has one number a row."""
 
     new: Distribution
     old: Distribution

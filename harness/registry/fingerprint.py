@@ -86,9 +86,8 @@ def _contents(thing: Any) -> tuple[Any, ...]:
             return thing.__code__, thing.__defaults__, thing.__kwdefaults__, closure, tuple(_globals_used(thing))
         case CodeType():
             # With constants by value, since a docstring shifts their indices.
-            return tuple(
-                (op.opname, op.argval) for op in dis.get_instructions(thing) if op.opname not in ("NOP", "EXTENDED_ARG")
-            ) + (thing.co_varnames,)
+            steps = [op for op in dis.get_instructions(thing) if op.opname not in ("NOP", "EXTENDED_ARG")]
+            return *((op.opname, op.argval) for op in steps), thing.co_varnames
         case type() if is_users(thing.__module__):
             own = {name: member for name, member in vars(thing).items() if _is_written(name, member)}
             return thing.__name__, thing.__bases__, tuple(sorted(own.items()))

@@ -44,7 +44,8 @@ class ExperimentFile:
         try:
             experiment = getattr(self.execute(), "experiment", None)
         except (Exception, SystemExit) as error:
-            raise InputError(explain(error)) from None
+            cause = explain(error)
+            raise InputError(cause if str(self.path) in cause else f"{self.path}: {cause}") from None
         if not isinstance(experiment, Experiment):
             raise InputError(f"{self.path} must define `experiment = Experiment(...)`.")
         return experiment

@@ -41,7 +41,7 @@ class Runs:
         return self.random.get(entry.env) if score is None and summary.status == "diverged" else score
 
     def curves(self) -> pd.DataFrame:
-        """The scored return by step. A diverged run keeps its last value, so that a mean is never of survivors alone."""
+        """The scored return by step. A diverged run keeps its last value, or a mean would be of survivors alone."""
         rows = []
         for (entry, summary), marks in zip(self.summaries.items(), self._marks(), strict=True):
             if summary.status != "crashed":

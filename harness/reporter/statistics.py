@@ -1,6 +1,7 @@
 """Aggregates of normalized scores, with intervals, as in Agarwal et al. (2021)."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import scipy.stats
@@ -18,7 +19,8 @@ def aggregate(by_env: Sequence[Sample]) -> dict[str, float]:
     One run in an environment says nothing about its spread, so then there is no interval.
     """
     mean, iqm = _mean_and_iqm(*by_env)
-    low = high = np.full(2, np.nan)
+    low: Any = np.full(2, np.nan)
+    high: Any = low
     if min(map(len, by_env)) > 1:
         low, high = scipy.stats.bootstrap(
             by_env,

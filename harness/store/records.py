@@ -1,4 +1,4 @@
-"""What is stored as JSON. docs/records.md describes each field; a change of meaning needs a new format and a migration."""
+"""What is stored as JSON. docs/records.md describes it; a change of meaning needs a new format and a migration."""
 
 from typing import Any, Literal
 

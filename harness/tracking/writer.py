@@ -118,7 +118,7 @@ def _parent_says(seconds: float) -> bool:
     """Whether the parent has asked for the last pass. Ends this process if the parent has gone."""
     if not select.select([sys.stdin], [], [], seconds)[0]:
         return False
-    if not sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    if not sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         sys.exit()
     return True
 

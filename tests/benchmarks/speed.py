@@ -42,12 +42,14 @@ def theirs(kind, task, steps, **settings):
 
 def in_turn(*measures):
     """The median of each, with the repeats interleaved so that a slow spell of the machine falls on all."""
-    return [median(times) for times in zip(*([measure() for measure in measures] for _ in range(REPEATS)), strict=True)]
+    rounds = [[measure() for measure in measures] for _ in range(REPEATS)]
+    return [median(times) for times in zip(*rounds, strict=True)]
 
 
 def compare_ppo(task, *others):
     ours(preset("ppo-paper"), task, 2048)
-    return in_turn(lambda: ours(preset("ppo-paper"), task, PPO_STEPS), lambda: theirs(sb3.PPO, task, PPO_STEPS), *others)
+    measures = (lambda: ours(preset("ppo-paper"), task, PPO_STEPS), lambda: theirs(sb3.PPO, task, PPO_STEPS))
+    return in_turn(*measures, *others)
 
 
 def bare_physics(task):
@@ -102,27 +104,27 @@ def ppo_cartpole():
         show(f"PPO, CartPole{work}", our_time, their_time, their_time / our_time, target)
 
 
-def command_seconds(*arguments, **environment):
+def command_seconds(arguments, **environment):
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        command = [sys.executable, "-m", "harness", *arguments]
+        command = [sys.executable, "-m", "harness", *arguments.split()]
         subprocess.run(command, cwd=folder, env=os.environ | environment, check=True, capture_output=True)
         return time.perf_counter() - start
 
 
 def jobs():
-    arguments = "train ppo-paper Hopper-v5 --seeds 6 --steps 300000 --no-mlflow --jobs".split()
-    one, two = (command_seconds(*arguments, count) for count in "12")
+    arguments = "train ppo-paper Hopper-v5 --seeds 6 --steps 300000 --no-mlflow --jobs"
+    one, two = (command_seconds(f"{arguments} {count}") for count in "12")
     show("--jobs 2 against --jobs 1, whole command, seconds", two, one, one / two, "1.8x")
 
 
 def start_up():
-    arguments = "train ppo CartPole-v1 --seeds 1 --steps 2048 --engine compiled --no-mlflow".split()
+    arguments = "train ppo CartPole-v1 --seeds 1 --steps 2048 --engine compiled --no-mlflow"
     with tempfile.TemporaryDirectory() as cache:
-        cold, warm = (command_seconds(*arguments, HARNESS_CACHE=cache, NUMBA_CACHE_DIR=cache) for _ in range(2))
+        cold, warm = (command_seconds(arguments, HARNESS_CACHE=cache, NUMBA_CACHE_DIR=cache) for _ in range(2))
     with tempfile.TemporaryDirectory() as cache:
-        command_seconds(*arguments)
-        build = command_seconds(*arguments, HARNESS_CACHE=cache) - command_seconds(*arguments, HARNESS_CACHE=cache)
+        command_seconds(arguments)
+        build = command_seconds(arguments, HARNESS_CACHE=cache) - command_seconds(arguments, HARNESS_CACHE=cache)
     print(f"\nA command with one tiny trial: {warm:.1f} s, or {cold:.1f} s with nothing compiled yet.")
     print(f"Building one new update: {build:.1f} s. --help: {command_seconds('--help'):.2f} s.")
 

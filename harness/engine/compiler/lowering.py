@@ -63,7 +63,7 @@ class Lowering:
         used = {name: arguments[name] for _, name, _, _ in string.Formatter().parse(line) if name}
         working = out.block.memory.dtype
         if is_predicate:
-            working = torch.result_type(arguments["self"], arguments.get("other", arguments["self"]))
+            working = torch.result_type(arguments["self"], arguments["other" if "other" in arguments else "self"])
         inputs: list[View] = []
         spelled = {}
         for name, value in used.items():

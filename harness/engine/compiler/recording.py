@@ -77,7 +77,7 @@ def _lists_tensors(args: Any) -> bool:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.lowering = Lowering()
         self.before: dict[Block, Tensor] = {}
         self._decomposing: set[Any] = set()

@@ -1,4 +1,4 @@
-"""torch operations written as simpler ones, where torch's own decompositions do not lead to ours."""
+"""torch operations written as simpler ones, where torch's decompositions do not lead to ours or are slow to import."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,12 +13,12 @@ def _addmm(self: Tensor, mat1: Tensor, mat2: Tensor, beta: float, alpha: float) 
     return torch.add(self if beta == 1 else beta * self, mat1 @ mat2, alpha=alpha)
 
 
-def _mean(self: Tensor, dtype: torch.dtype | None, dim: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+def _mean(self: Tensor, dtype: torch.dtype | None, dim: list[int] | None = None, keepdim: bool = False) -> Tensor:
     total = self.sum(dim, keepdim, dtype=dtype)
     return total / (self.numel() // total.numel())
 
 
-def _var(self: Tensor, dim: Sequence[int] | None, correction: float | None, keepdim: bool) -> Tensor:
+def _var(self: Tensor, dim: list[int] | None, correction: float | None, keepdim: bool) -> Tensor:
     squares = (self - self.mean(dim, keepdim=True)).square().sum(dim, keepdim)
     return squares / (self.numel() // squares.numel() - (1 if correction is None else correction))
 
@@ -94,11 +94,23 @@ def _index_put(self: Tensor, indices: Sequence[Tensor | None], values: Tensor, a
     return (matrix.scatter_add if accumulate else matrix.scatter)(0, rows, source).reshape(self.shape)
 
 
-def _any(self: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+def _any(self: Tensor, dim: int | list[int] | None = None, keepdim: bool = False) -> Tensor:
     return (self != 0).sum(dim, keepdim) > 0
 
 
+def _log_softmax(self: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    shifted = self - self.amax(dim, keepdim=True)
+    return shifted - shifted.exp().sum(dim, keepdim=True).log()
+
+
+def _log_softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Tensor:
+    return grad_output - output.exp() * grad_output.sum(dim, keepdim=True)
+
+
 REWRITES: dict[str, Callable[..., Any]] = {
+    "_log_softmax": _log_softmax,
+    "_log_softmax_backward_data": _log_softmax_backward,
+    "_softmax": lambda **arguments: _log_softmax(**arguments).exp(),
     "addmm": _addmm,
     "amax": _over_axes(_extreme(torch.argmax)),
     "amin": _over_axes(_extreme(torch.argmin)),

@@ -1,0 +1,46 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from harness.cli.main import main
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture
+def harness(capfd):
+    """Runs a command in this process, and returns its status, output and errors."""
+
+    def call(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return subprocess.CompletedProcess(arguments, status, *capfd.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def start():
+    """Starts a command in a process of its own."""
+    started = []
+
+    def call(*arguments, **environment):
+        command = [sys.executable, "-m", "harness", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        started.append(subprocess.Popen(command, **pipes, text=True, env=os.environ | environment))
+        return started[-1]
+
+    yield call
+    for process in started:
+        process.terminate()
+        process.communicate()
