@@ -78,9 +78,9 @@ def acrobot(sim: Simulation, action: Floats, observation: Floats) -> tuple[float
 
 
 @kernel
-def _roll(sim: Simulation, push: float, observation: Floats) -> tuple[float, float]:
+def _roll(sim: Simulation, speed: float, observation: Floats) -> tuple[float, float]:
     """Moore (1990): a car in a valley, with a wall on its left."""
-    speed = _clip(sim.qpos[1] + (push - 0.0025 * cos(3 * sim.qpos[0])), -0.07, 0.07)
+    speed = _clip(speed, -0.07, 0.07)
     position = _clip(sim.qpos[0] + speed, -1.2, 0.6)
     if position == -1.2 and speed < 0:
         speed = 0.0
@@ -91,14 +91,19 @@ def _roll(sim: Simulation, push: float, observation: Floats) -> tuple[float, flo
 
 @kernel
 def mountain_car(sim: Simulation, action: Floats, observation: Floats) -> tuple[float, bool]:
-    position, speed = _roll(sim, (action[0] - 1.0) * 0.001, observation)
+    position, speed = sim.qpos
+    position, speed = _roll(sim, speed + ((action[0] - 1.0) * 0.001 - 0.0025 * cos(3 * position)), observation)
     return -1.0, position >= 0.5 and speed >= 0
 
 
 @kernel
 def continuous_mountain_car(sim: Simulation, action: Floats, observation: Floats) -> tuple[float, bool]:
-    position, speed = _roll(sim, _clip(action[0], -1.0, 1.0) * 0.0015, observation)
-    sim.qpos[0], sim.qpos[1] = observation  # this task keeps its state in float32
+    position, speed = sim.qpos
+    rounded = position == f32(position)  # the state is float32 from an episode's second step on
+    slope = 0.0025 * cos(float(f32(3 * position)) if rounded else 3 * position)
+    change = np.sign(action[0]) * 0.0015 - slope if abs(action[0]) > 1 else action[0] * f32(0.0015) - f32(slope)
+    position, speed = _roll(sim, f32(speed) + f32(change) if rounded else speed + change, observation)
+    sim.qpos[0], sim.qpos[1] = observation
     terminated = position >= 0.45 and speed >= 0
     return 100.0 * terminated - 0.1 * np.float64(action[0]) ** 2, terminated
 

@@ -69,9 +69,9 @@ class Config(Validated):
     def _only_data(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
         if isinstance(given, type) and issubclass(given, Config):
             raise ValueError(f"write {given.__name__}(), with the brackets")
+        if isinstance(given, bool) and not _keeps(validate, given):
+            raise ValueError("it is not a switch (None turns off those settings that can be)")
         value = validate(given)
-        if isinstance(given, bool) and not isinstance(value, bool):
-            raise ValueError("it is a number, not a switch (None turns off those that can be)")
         if not _is_data(value):
             raise ValueError("settings are numbers, text, None, tuples or other configs")
         return value
@@ -100,6 +100,13 @@ class Config(Validated):
             yield name, value
             if isinstance(value, Config):
                 yield from ((f"{name}.{path}", leaf) for path, leaf in value.leaves())
+
+
+def _keeps(validate: Callable[[Any], Any], given: bool) -> bool:
+    try:
+        return validate(given) is given
+    except ValidationError:
+        return False
 
 
 def _is_data(value: object) -> bool:

@@ -101,7 +101,7 @@ def test_every_field_is_among_the_switches():
 def test_every_switch_changes_the_weights(change):
     # Reacher charges for unclipped actions; only Pendulum's have to be scaled.
     env = "Pendulum-v1" if change[0] == "scale_actions" else "Reacher-v5"
-    base, changed = (weights(run(config, env, 192)) for config in (TRIGGERING, TRIGGERING.replace(dict([change]))))
+    base, changed = (weights(run(config, env, 640)) for config in (TRIGGERING, TRIGGERING.replace(dict([change]))))
     assert base.shape != changed.shape or (base - changed).abs().max() > 1e-4
 
 

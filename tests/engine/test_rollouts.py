@@ -142,7 +142,8 @@ def test_acting_follows_weights_that_move():
 
 def test_a_squashed_policy_refuses_infinite_bounds():
     class Squashed(Algorithm):
-        train = None
+        def train(self, agent, run):
+            pytest.fail("it was not refused")
 
         def agent(self, spaces):
             return ActorCritic(spaces, MLP(), bounds=Bounds(squash=True))

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.engine.compiler.ir import Block, Statement, UncompilableError
 from harness.engine.compiler.lowering import Lowering
-from harness.engine.compiler.rewrites import REWRITES
+from harness.engine.compiler.rewrites import REWRITES, one_hot
 
 _READS_A_VALUE = "it reads a tensor's value in Python (by `if`, `float()`, `.item()` or NumPy)"
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -68,7 +68,7 @@ class _NoEscape(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in _ESCAPES or (name in ("tensor", "as_tensor", "new_tensor") and _lists_tensors(args)):
             raise UncompilableError(_READS_A_VALUE)
-        return func(*args, **(kwargs or {}))
+        return (one_hot if name == "one_hot" else func)(*args, **(kwargs or {}))
 
 
 def _lists_tensors(args: Any) -> bool:

@@ -107,6 +107,12 @@ def _log_softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_d
     return grad_output - output.exp() * grad_output.sum(dim, keepdim=True)
 
 
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """torch's own reads the indices in order to check them."""
+    size = int(tensor.max()) + 1 if num_classes < 0 else num_classes
+    return tensor.new_zeros(*tensor.shape, size).scatter(-1, tensor[..., None], 1)
+
+
 REWRITES: dict[str, Callable[..., Any]] = {
     "_log_softmax": _log_softmax,
     "_log_softmax_backward_data": _log_softmax_backward,
