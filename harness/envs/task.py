@@ -60,7 +60,8 @@ def _find(env_id: str) -> EnvSpec:
             raise InputError(f"Cannot import {module!r} for {env_id}: {explain(error)}") from None
     if name not in gym.registry:
         # Nearness alone would suggest a retired version.
-        newest = {spec.name: spec.id for spec in sorted(gym.registry.values(), key=lambda spec: spec.version or 0)}
+        by_version = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
+        newest = {(spec.namespace, spec.name): spec.id for spec in by_version}
         raise unknown("environment", name, newest.values())
     return gym.registry[name]
 

@@ -1,0 +1,75 @@
+from pathlib import Path
+
+import pytest
+
+from harness.registry.loading import built_in_experiments
+
+FILES = {
+    "syntax.py": "from harness import *\nexperiment = Experiment(\n",
+    "raises.py": "from harness import *\n\nPPO(gama=1)",
+    "empty.py": "",
+    "part.py": "from harness import *\nexperiment = Experiment(variants={'a': Clip()}, envs='CartPole-v1', steps=9)",
+    "many.py": """import gymnasium as gym
+from harness import *
+def make():
+    env = gym.make("CartPole-v1")
+    env.action_space = gym.spaces.MultiDiscrete([2, 2])
+    return env
+experiment = Experiment(variants={'a': PPO()}, envs=make, steps=9)""",
+}
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("rnu quickstart", "Did you mean 'run'?"),
+        ("run quickstrat", "Did you mean 'quickstart'?"),
+        ("run raise.py", "Did you mean 'raises.py'?"),
+        ("run syntax.py", "syntax.py, line 2"),
+        ("run raises.py", "raises.py, line 3: Unknown PPO field 'gama'. Did you mean 'gamma'?"),
+        ("run empty.py", "must define `experiment"),
+        ("run part.py", "Clip is a part"),
+        ("run many.py", "MultiDiscrete([2 2]) is not supported"),
+        ("run quickstart --variants noclip", "Did you mean 'no clip'?"),
+        ("run quickstart --seeds 0", "--seeds"),
+        ("run quickstart --seeds 1e9", "at most 100,000"),
+        ("run quickstart --steps 1.5", "whole number"),
+        ("run quickstart --set objective=Clip", "erases the difference"),
+        ("run quickstart --set objective.epsilon=0.1", "In the variant 'no clip'"),
+        ("run quickstart --name ../out", "cannot name"),
+        ("train pppo CartPole-v1", "Did you mean 'ppo'?"),
+        ("train ppo Hopper-v3", "Hopper-v"),
+        ("train ppo cartpole-v1", "Did you mean 'CartPole-v1'?"),
+        ("train ppo nowhere:Thing-v0", "Cannot import 'nowhere'"),
+        ("train ppo CartPole-v1 --set gamma=2", "PPO.gamma cannot be 2"),
+        ("train ppo CartPole-v1 --set gamma", "FIELD=VALUE"),
+        ("train ppo CartPole-v1 --set learning_rte=1", "Did you mean 'learning_rate'?"),
+        ("report quickstart", "holds no results"),
+        ("ui", "holds no results"),
+    ],
+)
+def test_bad_input_gets_one_line_that_names_the_cause_and_writes_nothing(harness, command, cause):
+    for name, source in FILES.items():
+        Path(name).write_text(source)
+    done = harness(*command.split())
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+    assert {path.name for path in Path().iterdir()} == set(FILES)
+
+
+def test_list_names_experiments_and_presets(harness):
+    shown = harness("list").stdout
+    assert all(name in shown for name in [*built_in_experiments(), "ppo-paper"])
+
+
+@pytest.mark.parametrize("name", built_in_experiments())
+def test_every_built_in_experiment_plans(harness, name):
+    done = harness("show", name)
+    assert done.returncode == 0
+    assert "0 trials done" in done.stdout
+
+
+def test_show_gives_the_papers_table(harness):
+    shown = harness("show", "ppo-objectives").stdout
+    assert "objective.epsilon=0.3" in shown
+    assert "231 missing" in shown

@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+from stored import CRASHED, diverged, store
+
+from harness.reporter.report import write_report
+from harness.reporter.runs import Runs
+from harness.reporter.statistics import aggregate
+
+
+def report_of(scores, random, **manifest):
+    report = write_report(store(scores, random, **manifest), "study")
+    return pd.read_csv(report.folder / "table.csv", index_col="variant"), report
+
+
+def test_the_papers_scoring_by_hand():
+    scores = {"a": {"E": [110, 60], "F": [-10, -15]}, "b": {"E": [10, -90], "F": [-20, -12]}}
+    table, report = report_of(scores, {"E": 10, "F": -20})
+    runs = pd.read_csv(report.folder / "runs.csv")
+    assert runs["normalized"].tolist() == pytest.approx([1, 0.5, 1, 0.5, 0, -1, 0, 0.8])
+    assert table["mean"].tolist() == pytest.approx([0.75, -0.05])
+    assert table["iqm"].tolist() == pytest.approx([0.75, 0])
+    assert (report.folder / "anchors.csv").read_text() == "env,random,best\nE,10.0,110.0\nF,-20.0,-10.0\n"
+    assert report.notes == []
+
+
+def test_scoring_by_evaluation_says_so():
+    table, report = report_of({"a": {"E": [10, 10]}, "b": {"E": [3, 3]}}, {"E": 2}, score="evaluation")
+    assert table["mean"].tolist() == pytest.approx([1, (6 - 2) / (20 - 2)])
+    assert "greedily" in report.method
+
+
+def test_a_diverged_run_stays_and_is_scored_as_random_if_it_finished_no_episode():
+    table, report = report_of({"a": {"E": [12, diverged(7), diverged(None)]}}, {"E": 2})
+    assert table.loc["a", ["runs", "diverged", "mean"]].tolist() == pytest.approx([3, 2, 0.5])
+    assert "the weights are not finite" in report.notes[0]
+
+
+def test_a_diverged_run_stays_in_the_curves():
+    early = diverged(7) | {"steps": 50, "curve_steps": [50], "curves": {"return": [7]}}
+    curves = Runs.load(store({"a": {"E": [12, early]}}, {"E": 2}), "study").curves()
+    assert curves[curves["step"] == 100]["return"].tolist() == [12, 7]
+
+
+def test_crashed_and_missing_runs_are_named_and_are_no_zero():
+    table, report = report_of({"a": {"E": [10, CRASHED, None], "F": [10, 0, 0]}}, {"E": 0, "F": 0})
+    assert table.loc["a", ["runs", "crashed", "missing"]].tolist() == [4, 1, 1]
+    assert table.loc["a", "mean"] == pytest.approx((1 + 1 / 3) / 2)
+    assert any("oops" in note and "a on E, seed 1" in note for note in report.notes)
+    assert any("Not run yet" in note and "a on E, seed 2" in note for note in report.notes)
+
+
+def test_a_variant_that_lacks_an_environment_has_no_aggregate():
+    table, report = report_of({"a": {"E": [1], "F": [1]}, "b": {"E": [2], "F": [CRASHED]}}, {"E": 0, "F": 0})
+    assert table["mean"].isna().tolist() == [False, True]
+    assert "b has no aggregate, since it has no score on F." in report.notes
+
+
+def test_an_environment_where_no_run_beats_random_is_named_and_left_out():
+    table, report = report_of({"a": {"E": [4], "F": [-5]}, "b": {"E": [1], "F": [0]}}, {"E": 0, "F": 0})
+    assert table["mean"].tolist() == [1, 0.25]
+    assert "F is left out of every aggregate: no run beat the random policy." in report.notes
+
+
+def test_a_report_with_no_finished_run():
+    table, report = report_of({"a": {"E": [None, CRASHED]}}, {"E": 0})
+    assert table.loc["a", "runs"] == 0
+    assert "E is left out of every aggregate: no run has a score." in report.notes
+
+
+def test_the_iqm_of_21_runs_keeps_11():
+    scores = np.arange(21.0) ** 2
+    assert aggregate(list(scores.reshape(7, 3)))["iqm"] == pytest.approx(scores[5:16].mean())
+
+
+def test_intervals_resample_within_environments():
+    # Environments that differ, each with no spread of its own, leave no doubt.
+    result = aggregate([np.zeros(5), np.ones(5)])
+    assert (result["mean_low"], result["mean_high"]) == (0.5, 0.5)
+
+
+def test_intervals_repeat_and_have_the_normal_width():
+    samples = list(np.random.default_rng(0).normal(size=(2, 200)))
+    result = aggregate(samples)
+    error = np.sqrt(sum(sample.var() / 200 for sample in samples)) / 2
+    assert result["mean_high"] - result["mean_low"] == pytest.approx(2 * 1.96 * error, rel=0.05)
+    assert aggregate(samples) == result

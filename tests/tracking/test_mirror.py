@@ -1,0 +1,74 @@
+import json
+import socket
+import urllib.request
+from pathlib import Path
+
+import pytest
+from mlflow import MlflowClient
+from stored import CRASHED, store, summary
+
+from harness.reporter.report import write_report
+from harness.store.results import save
+from harness.tracking.mirror import Mirror
+from harness.tracking.settings import tracking_uri
+
+LABEL = "β=0.3, 'a' (50%) / b"
+
+
+def sync(results):
+    with Mirror(results, ["study"]) as mirror:
+        ids = mirror.finish()
+    client = MlflowClient(tracking_uri(results))
+    return client, {run.info.run_name: run for run in client.search_runs(ids)}
+
+
+def test_the_mirror_holds_each_run_once_and_follows_the_files():
+    odd_metric = {"score": 3, "curves": {"return": [1, 3], "loss (a+b)": [None, 2]}}
+    results = store({LABEL: {"E": [odd_metric, CRASHED]}}, {"E": 0}, folder="my results 100%?#é")
+    write_report(results, "study")
+    client, runs = sync(results)
+    good, crashed, report = (runs[name] for name in (f"{LABEL} / E / 0", f"{LABEL} / E / 1", "report"))
+    assert {"variant": LABEL, "env": "E", "seed": "0"}.items() <= good.data.tags.items()
+    assert {"algorithm": "PPO", "objective": "Clip", "objective.epsilon": "0.2"}.items() <= good.data.params.items()
+    curve = client.get_metric_history(good.info.run_id, "return")
+    assert [(point.step, point.value) for point in curve] == [(50, 1), (100, 3)]
+    assert (good.data.metrics["loss _a_b_"], good.data.metrics["eval_score"]) == (2, 6)
+    assert (crashed.info.status, crashed.data.tags["cause"]) == ("FAILED", "ValueError: oops")
+    assert "report.html" in [file.path for file in client.list_artifacts(report.info.run_id)]
+    assert [path.name for path in Path().iterdir()] == [results.folder.name]
+
+    key = crashed.data.tags["key"]
+    save(results.summary_path(key), summary(key, 5).model_copy(update={"ended": 2e9}))
+    _, again = sync(results)
+    assert {name for name, run in again.items() if run.info.run_id != runs[name].info.run_id} == {f"{LABEL} / E / 1"}
+    assert again[f"{LABEL} / E / 1"].info.status == "FINISHED"
+    assert len(client.search_runs([good.info.experiment_id])) == 3
+
+
+def test_a_broken_tracker_loses_no_result(harness, tmp_path, monkeypatch):
+    (tmp_path / "broken.db").write_text("This is no database." * 100)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/broken.db")
+    done = harness("train", "ppo", "CartPole-v1", "--steps", 200, "--seeds", 1, "--name", "study")
+    assert done.returncode == 0
+    assert "MLflow is not up to date" in done.stderr
+    assert ",finished," in Path("results/study/runs.csv").read_text()
+
+
+def test_ui_syncs_and_serves_until_it_is_stopped(start, harness):
+    store({"a": {"E": [1, 2]}}, {"E": 0})
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "--port" in harness("ui", "--port", port).stderr
+    command = start("ui", "--port", port)
+    assert command.stdout.readline().startswith(f"study: http://127.0.0.1:{port}/#/experiments/1/")
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/search",
+        json.dumps({"experiment_ids": ["1"], "filter": "tags.seed = '1'"}).encode(),
+        {"Content-Type": "application/json"},
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+        assert [run["info"]["run_name"] for run in json.load(answer)["runs"]] == ["a / E / 1"]
+    command.terminate()
+    assert command.wait() == 130
+    with pytest.raises(ConnectionError), socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.recv(1)
