@@ -102,7 +102,7 @@ def continuous_mountain_car(sim: Simulation, action: Floats, observation: Floats
     rounded = position == f32(position)  # the state is float32 from an episode's second step on
     slope = 0.0025 * cos(float(f32(3 * position)) if rounded else 3 * position)
     change = np.sign(action[0]) * 0.0015 - slope if abs(action[0]) > 1 else action[0] * f32(0.0015) - f32(slope)
-    position, speed = _roll(sim, f32(speed) + f32(change) if rounded else speed + change, observation)
+    position, speed = _roll(sim, np.float64(f32(speed) + f32(change)) if rounded else speed + change, observation)
     sim.qpos[0], sim.qpos[1] = observation
     terminated = position >= 0.45 and speed >= 0
     return 100.0 * terminated - 0.1 * np.float64(action[0]) ** 2, terminated

@@ -45,9 +45,9 @@ class _Worker:
         self.failure = ""
 
     def stop(self) -> None:
-        self.connection.close()
         self.process.terminate()
         self.process.wait()
+        self.connection.close()
 
 
 def run_jobs(jobs: Iterable[Job], context: Context, results: Results, processes: int) -> Generator[Event, None, None]:

@@ -28,10 +28,10 @@ _PROGRESS_SECONDS = 0.25
 
 
 def serve(parent: Connection) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     warm_up()
     provenance()
-    with contextlib.suppress(EOFError, ConnectionError):
+    with contextlib.suppress(EOFError, ConnectionError, SystemExit):
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         while True:
             child = multiprocessing.get_context("fork").Process(target=_work, args=(parent, *parent.recv()))
             try:
@@ -82,3 +82,4 @@ def _work(parent: Connection, context: Context, results: Results, log_path: Path
 
 if __name__ == "__main__":
     serve(Connection(int(sys.argv[1])))
+    os._exit(0)  # the libraries' exit handlers take a second, and complain if a signal interrupts them

@@ -45,7 +45,7 @@ def files(folder, name):
 
 def test_trials_are_reused_and_do_not_depend_on_jobs_or_order(harness):
     torch.ones(1, requires_grad=True).sum().backward()  # after which a forked process could hang
-    write("experiment = study(['CartPole-v1'], a=TINY, b=TINY.replace(objective=NoClip()))")
+    write("experiment = study(['CartPole-v1'], a=TINY, b=TINY.replace(epochs=1))")
     assert "2 trials to run, 0 already done" in harness("run", "study.py", "--no-mlflow").stderr
     first = files("results", "summary.json")
     assert "0 trials to run, 2 already done" in harness("run", "study.py", "--no-mlflow").stderr
