@@ -2,9 +2,23 @@
 
 from typing import NamedTuple
 
+from harness.algorithms.a2c import A2C
+from harness.algorithms.acer import ACER
+from harness.algorithms.cem import CEM
+from harness.algorithms.dqn import DQN, Dueling
 from harness.algorithms.ppo import PPO
+from harness.algorithms.reinforce import Baseline, Reinforce
+from harness.algorithms.sac import SAC
+from harness.algorithms.trpo import TRPO
+from harness.algorithms.vpg import AdaptiveVPG
+from harness.algorithms.vppo import VPPO
 from harness.engine.algorithm import Algorithm
 from harness.parts.networks import MLP
+from harness.parts.priorities import Priorities
+from harness.parts.replay import Memory
+from harness.parts.squashed import DoubleQ, Exploration, Smoothing, TargetNetwork
+from harness.parts.trust_region import TrustRegion
+from harness.parts.value_losses import Alignment
 from harness.registry.errors import unknown
 
 
@@ -13,7 +27,71 @@ class Preset(NamedTuple):
     summary: str
 
 
+_DDPG = SAC(
+    stochastic=False,
+    entropy=None,
+    exploration=Exploration(),
+    target=TargetNetwork(policy=True),
+    double_q=None,
+    learning_rate=1e-3,
+)
+# The two from the post state every setting, so that no change of a default can move them.
+_NOT_SAC_POST = SAC(
+    entropy=None,
+    target=None,
+    exploration=Exploration(std=0.5, before_tanh=True, epsilon=0.1),
+    double_q=None,
+    smoothing=None,
+    policy_delay=1,
+    stochastic=True,
+    alignment=Alignment(weight=0.1, bootstrap=False),
+    loss="huber",
+    saturation_weight=None,
+    memory=Memory(size=100_000, batch=64, warm_up=1000),
+    uniform_warm_up=False,
+    network=MLP(hidden=(512,), activation="relu", init="he"),
+    action_embedding=64,
+    gamma=0.95,
+    learning_rate=1e-4,
+    max_grad_norm=10,
+)
+_VPPO_POST = VPPO(
+    clip=0.1,
+    advantage_from="current",
+    importance_weight="target",
+    alignment=Alignment(weight=0.1, bootstrap=False),
+    loss="squared",
+    joint_ratio=False,
+    stop_gradients=True,
+    probability_floor=1e-6,
+    epsilon=0.1,
+    random_std=1.0,
+    squash=True,
+    least_std=1e-10,
+    memory=Memory(size=100_000, batch=64, warm_up=1000),
+    network=MLP(hidden=(64, 64), activation="relu", init="he"),
+    shared_network=False,
+    policy_layers=(),
+    value_layers=(64,),
+    gamma=0.95,
+    learning_rate=2e-4,
+    max_grad_norm=10,
+)
+
 PRESETS = {
+    "reinforce": Preset(Reinforce(), "The Monte Carlo policy gradient, with reward-to-go."),
+    "reinforce-baseline": Preset(Reinforce(baseline=Baseline()), "REINFORCE less a learned V(s)."),
+    "q-actor-critic": Preset(A2C(signal="q"), "The policy gradient weighted by a learned Q(s, a)."),
+    "advantage-actor-critic": Preset(A2C(signal="q-minus-v"), "The same, weighted by Q(s, a) - V(s)."),
+    "td-actor-critic": Preset(
+        A2C(signal="td-v", actors=1, horizon=1), "Weighted by the TD error, with an update at every step."
+    ),
+    "a2c": Preset(A2C(), "Advantage actor-critic: 5-step returns from 8 actors."),
+    "a2c-trust-region": Preset(A2C(trust_region=TrustRegion()), "A2C with ACER's trust region."),
+    "acer": Preset(ACER(), "Actor-critic with experience replay."),
+    "trpo": Preset(TRPO(), "Trust region policy optimization."),
+    "vpg-adaptive": Preset(AdaptiveVPG(), "One gradient step a batch, of a size adapted to the KL divergence."),
+    "cem": Preset(CEM(), "The cross-entropy method."),
     "ppo": Preset(PPO(), "PPO with good general defaults."),
     "ppo-paper": Preset(
         PPO(
@@ -30,6 +108,24 @@ PRESETS = {
         ),
         "PPO as in its paper's Table 3 and the last version of its authors' ppo1 code.",
     ),
+    "vppo": Preset(VPPO(), "V-PPO, an off-policy PPO, with the settings that measured best."),
+    "vppo-post": Preset(_VPPO_POST, "V-PPO as its author's post gives it."),
+    "dqn": Preset(DQN(), "Deep Q-network."),
+    "double-dqn": Preset(DQN(double=True), "DQN whose target network only values the action that the other picks."),
+    "dueling-dqn": Preset(DQN(dueling=Dueling()), "DQN with streams for the state's value and the advantages."),
+    "prioritized-dqn": Preset(DQN(priorities=Priorities()), "DQN that replays large errors more often."),
+    "not-dqn": Preset(
+        DQN(target_interval=None, alignment=Alignment(), dueling=Dueling(value_share=0.5)),
+        "DQN with no target network, held to the returns that followed.",
+    ),
+    "ddpg": Preset(_DDPG, "Deep deterministic policy gradient."),
+    "td3": Preset(
+        _DDPG.replace(double_q=DoubleQ(for_policy=False), smoothing=Smoothing(), policy_delay=2),
+        "Twin delayed DDPG.",
+    ),
+    "sac": Preset(SAC(), "Soft actor-critic, with a tuned entropy weight."),
+    "not-sac": Preset(_NOT_SAC_POST, "SAC with no target network or entropy, with the settings that measured best."),
+    "not-sac-post": Preset(_NOT_SAC_POST, "NoT-SAC as its author's post gives it."),
 }
 
 

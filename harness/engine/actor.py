@@ -35,12 +35,16 @@ class Rollout(NamedTuple):
     cut: Tensor
     """1 where the next row does not follow from this one: at the end of an episode, or of an actor's rows."""
     log_prob: Tensor
-    """Of the action, under the behaviour that chose it."""
+    """Of the action, under the behaviour that chose it; NaN if its rule does not say."""
 
     @classmethod
     def empty(cls, rows: int, spaces: Spaces) -> "Rollout":
         observation, action = (rows, spaces.observation_size), (rows, spaces.action_width)
         return cls(*(torch.zeros(shape) for shape in (observation, action, (rows,), observation, *[(rows,)] * 4)))
+
+    @classmethod
+    def joined(cls, pieces: list["Rollout"]) -> "Rollout":
+        return pieces[0] if len(pieces) == 1 else cls(*map(torch.cat, zip(*pieces, strict=True)))
 
     def head(self, rows: int) -> "Rollout":
         return Rollout(*(column[:rows] for column in self))
@@ -113,6 +117,17 @@ class Actor:
         episode = Episode(row, float(self._episode[0]), int(self._episode[1]))
         self.reset()
         return episode
+
+    def play_episode(self, limit: int) -> tuple[Rollout, Episode | None]:
+        """Plays to the episode's end, or for `limit` steps, and returns a copy of the rows."""
+        pieces, episode, room = [], None, len(self._rows[0])
+        for played in range(0, limit, room):
+            episode = self.play(0, rows := min(room, limit - played))
+            end = episode.end if episode else rows
+            pieces.append(Rollout(*(torch.from_numpy(column[:end].copy()) for column in self._rows)))
+            if episode:
+                break
+        return Rollout.joined(pieces), episode
 
     def _play_in_python(self, row: int, stop: int) -> tuple[int, int]:
         state, step, outgoing, next_observation = self._state, self._env.step, self._outgoing, self._rows[3]

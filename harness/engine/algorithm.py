@@ -33,6 +33,9 @@ class Algorithm(Config):
     def train(self, agent: Any, run: "Run") -> None:
         """Improves the agent until the run's rollouts end."""
 
+    def measure(self, agent: Any, run: "Run") -> None:
+        """Called after each evaluation, off the clock, for whatever it passes to `run.measure`."""
+
     def workload(self) -> tuple[float, float]:
         """Updates for each environment step, and rows in each update. Only estimates of time use it."""
         return 0.1, 64
@@ -41,6 +44,6 @@ class Algorithm(Config):
         if spaces.kind not in self.supports:
             raise InputError(f"{type(self).__name__} needs {self.supports[0]} actions, not {spaces.action_space}.")
         agent = self.agent(spaces)
-        if agent.greedy().bounds.squash and not spaces.discrete and not spaces.bounded_axes.all():
-            raise InputError(f"a squashed policy needs finite bounds, not {spaces.action_space}.")
+        if agent.greedy().bounds.squash:
+            spaces.require_bounds()
         return agent

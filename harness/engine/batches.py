@@ -15,7 +15,7 @@ Batch = TypeVar("Batch", bound=tuple[Any, ...])
 
 
 class Gather(Generic[Batch]):
-    """Copies chosen rows of `source` into `batch`. Both are tuples, perhaps nested, of float32 tensors."""
+    """Copies chosen rows of `source` into `batch`. Both are tuples, perhaps nested, of float32 tensors or None."""
 
     def __init__(self, source: Batch, size: int) -> None:
         self._pairs: list[tuple[Tensor, Tensor]] = []
@@ -27,6 +27,8 @@ class Gather(Generic[Batch]):
         self._table = np.array([(column.data_ptr(), to.data_ptr(), to[0].numel()) for column, to in self._pairs])
 
     def _mirror(self, source: Any, size: int) -> Any:
+        if source is None:
+            return None
         if isinstance(source, tuple):
             return getattr(source, "_make", tuple)([self._mirror(item, size) for item in source])
         if source.dtype != torch.float32:

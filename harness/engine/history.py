@@ -19,6 +19,7 @@ class History:
         self.evaluations: list[tuple[int, float]] = []
         self.timeline: list[tuple[int, float]] = [(0, 0.0)]
         self.notes: list[str] = []
+        self.measurements: dict[str, list[dict[str, str | float | None]]] = {}
 
     def add_episode(self, step: int, total_reward: float, length: int) -> None:
         self._episodes.extend((step, total_reward, length))
@@ -30,6 +31,9 @@ class History:
             if math.isfinite(value := float(given)):
                 cell = self._diagnostics.setdefault(name, {}).setdefault(position, [0, 0.0, 0])
                 cell[:] = step, cell[1] + value, cell[2] + 1
+
+    def add_measurement(self, title: str, row: dict[str, str | SupportsFloat]) -> None:
+        self.measurements.setdefault(title, []).append({name: _cell(value) for name, value in row.items()})
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -46,3 +50,9 @@ class History:
             name: np.array([(step, total / count) for step, total, count in cells.values()])
             for name, cells in self._diagnostics.items()
         }
+
+
+def _cell(value: str | SupportsFloat) -> str | float | None:
+    if isinstance(value, str):
+        return value
+    return float(value) if math.isfinite(value) else None

@@ -42,7 +42,7 @@ class Normalizer(nn.Module):
         self.register_buffer("scale", torch.ones(size))
         self.register_buffer("limit", torch.tensor(math.inf if clip is None else clip))
 
-    def update(self, observations: Tensor, variance_floor: float) -> None:
+    def update(self, observations: Tensor, variance_floor: float = 1e-8) -> None:
         self.moments.update(observations)
         self.shift.copy_(self.moments.mean)
         self.scale.copy_(self.moments.variance.clamp(min=variance_floor).rsqrt())

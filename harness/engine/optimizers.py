@@ -68,3 +68,20 @@ class Adam(Optimizer):
         self._square_bias.add_(0.001 * (1 - self._square_bias))
         spread = (self._square * (1 / self._square_bias)).sqrt()
         return (self._rate / self._mean_bias) * self._mean / (spread + self._epsilon)
+
+
+class RMSProp(Optimizer):
+    """As in Mnih et al. (2016), with epsilon under the root. The average starts at 1, as TensorFlow's did."""
+
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], rate: float, *, epsilon: float = 1e-5, max_norm: float | None = None
+    ) -> None:
+        super().__init__(parameters, rate, max_norm)
+        self._epsilon, self._square = torch.tensor(epsilon), torch.ones_like(self.weights)
+
+    def _step(self, gradient: Tensor) -> Tensor:
+        self._square.add_(0.01 * (gradient.square() - self._square))
+        return self._rate * gradient / (self._square + self._epsilon).sqrt()
+
+
+OPTIMIZERS: dict[str, type[Adam | RMSProp]] = {"adam": Adam, "rmsprop": RMSProp}

@@ -5,13 +5,12 @@ from contextlib import ExitStack, closing
 from typing import Any, SupportsFloat, TypeVar, cast
 
 import numpy as np
-import torch
 
 from harness.engine.actor import Actor, DivergedError, Rollout
-from harness.engine.algorithm import Agent
+from harness.engine.algorithm import Agent, Algorithm
 from harness.engine.behaviour import Behaviour
 from harness.engine.clock import Clock
-from harness.engine.evaluation import evaluate
+from harness.engine.evaluation import evaluate, global_generators
 from harness.engine.history import History
 from harness.engine.program import Program
 from harness.envs.native import agrees, native_step
@@ -40,6 +39,12 @@ class Run:
             self.history.note(f"The native step of {task.spec.id} differs from Gymnasium's, so Gymnasium's was used.")
             self.native = None
 
+    @property
+    def steps_due(self) -> int:
+        """The step at which the latest evaluation was due, though it had to wait for a rollout's end."""
+        every = self._trial.evaluation.every or self.budget
+        return self.budget if self.steps >= self.budget else self.steps // every * every
+
     def rng(self, *purpose: str | int) -> np.random.Generator:
         """A new generator that depends on the seed and the purpose alone."""
         return np.random.default_rng(derive_seed(self._trial.seed, "stream", *purpose))
@@ -57,6 +62,10 @@ class Run:
 
     def log(self, **diagnostics: SupportsFloat) -> None:
         self.history.add_diagnostics(self.steps, diagnostics)
+
+    def measure(self, title: str, /, **row: str | SupportsFloat) -> None:
+        """Adds a row to a table of the report. Its first column names the row, or if a number, is a figure's x axis."""
+        self.history.add_measurement(title, row)
 
     def rollouts(self, behaviour: Behaviour, horizon: int, actors: int = 1) -> Iterator[Rollout]:
         """`horizon` steps of each actor at a time, until the budget is spent. Each overwrites the one before."""
@@ -82,24 +91,34 @@ class Run:
 
     def episodes(self, behaviour: Behaviour, count: int = 1) -> Iterator[Rollout]:
         """`count` whole episodes at a time. One that the end of the budget cuts off is not yielded."""
-        chunk = Rollout.empty(_EPISODE_ROWS, self.spaces)
-        actor = self._new_actor(behaviour, chunk)
+        actor = self._new_actor(behaviour, Rollout.empty(_EPISODE_ROWS, self.spaces))
         while self.steps < self.budget:
             self.remaining = 1 - self.steps / self.budget
             actor.prepare()
-            pieces: list[list[torch.Tensor]] = []
-            finished = whole = 0
-            while finished < count and (rows := min(_EPISODE_ROWS, self.budget - self.steps)):
-                episode = actor.play(0, rows)
-                rows = episode.end if episode else rows
-                pieces.append([column[:rows].clone() for column in chunk])
-                self.steps += rows
+            finished: list[Rollout] = []
+            while len(finished) < count and self.steps < self.budget:
+                rows, episode = actor.play_episode(self.budget - self.steps)
+                self.steps += len(rows.reward)
                 if episode:
                     self.history.add_episode(self.steps, episode.total_reward, episode.length)
-                    finished, whole = finished + 1, len(pieces)
+                    finished.append(rows)
             if finished:
-                yield Rollout(*map(torch.cat, zip(*pieces[:whole], strict=True)))
+                yield Rollout.joined(finished)
             self._after_update()
+
+    def episodes_aside(self, behaviour: Behaviour, count: int, purpose: str) -> list[Rollout]:
+        """Episodes to measure something on. They count for nothing, and training goes on as if they had not been."""
+        seed, chunk, episodes = self._trial.seed, Rollout.empty(_EPISODE_ROWS, self.spaces), []
+        with (
+            self.clock.paused(),
+            global_generators(seed, f"aside {purpose}"),
+            closing(Actor(self._task, self.native, behaviour, chunk, self.rng("aside", purpose))) as actor,
+        ):
+            actor.prepare()
+            for number in range(count):
+                actor.reset(derive_seed(seed, "aside", purpose, number))
+                episodes.append(actor.play_episode(self._trial.evaluation.max_episode_steps)[0])
+        return episodes
 
     def _new_actor(self, behaviour: Behaviour, rollout: Rollout) -> Actor:
         number, self._actors_made = self._actors_made, self._actors_made + 1
@@ -125,6 +144,8 @@ class Run:
             if not all(weights.isfinite().all() for weights in self._agent.parameters()):
                 raise DivergedError("the weights are not finite")
             score, cut = evaluate(self._agent, self._task, self.native, plan, self._trial.seed)
+            with global_generators(self._trial.seed, "measuring"):
+                cast(Algorithm, self._trial.algorithm).measure(self._agent, self)
         self.history.evaluations.append((self.steps, score))
         if cut:
             self.history.note(f"Evaluation cut episodes off at {plan.max_episode_steps:,} steps.")

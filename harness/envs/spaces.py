@@ -65,6 +65,10 @@ class Spaces:
         """Which axes of the action have two real bounds. Some environments write float32's largest for none."""
         return np.asarray(np.abs(self.bounds).max(axis=0) < 1e30)
 
+    def require_bounds(self) -> None:
+        if not self.bounded_axes.all():
+            raise InputError(f"a squashed policy needs finite bounds, not {self.action_space}.")
+
     def encode(self, observation: Any) -> Any:
         """An observation as a vector, with discrete parts one-hot."""
         if type(self.observation_space) is gym.spaces.Box:

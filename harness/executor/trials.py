@@ -65,6 +65,7 @@ def _findings(outcome: Outcome, budget: int) -> dict[str, Any]:
         "status": "diverged" if outcome.divergence else "finished",
         "cause": outcome.divergence,
         "notes": history.notes,
+        "measurements": history.measurements,
         "steps": outcome.steps,
         "episodes": len(returns),
         "training_score": returns[-_SCORED_EPISODES:].mean() if len(returns) else None,

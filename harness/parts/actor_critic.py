@@ -51,6 +51,14 @@ class ActorCritic(Agent):
         output = self.policy_head(features)
         return Categorical.of(output) if self.log_std is None else Gaussian(output, self.log_std.expand_as(output))
 
+    def policy_parameters(self) -> list[nn.Parameter]:
+        spread = [] if self.log_std is None else [self.log_std]
+        return [*spread, *self.policy_body.parameters(), *self.policy_head.parameters()]
+
+    def value_parameters(self) -> list[nn.Parameter]:
+        """Without a shared trunk's."""
+        return [*self.value_head.parameters(), *(() if self.value_body is None else self.value_body.parameters())]
+
     def sampling(self) -> Behaviour:
         if self.log_std is None:
             return Behaviour(self._acting_network(), rules.sample_categorical)

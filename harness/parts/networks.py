@@ -5,16 +5,18 @@ from typing import Literal
 
 import torch
 from pydantic import field_validator
-from torch import nn
+from torch import Tensor, nn
 
+from harness.envs.spaces import Spaces
 from harness.registry.config import Config, Count
 
 
 class MLP(Config):
     hidden: tuple[Count, ...] = (64, 64)
     activation: Literal["tanh", "relu"] = "tanh"
-    init: Literal["orthogonal", "unit-norm", "torch"] = "orthogonal"
-    """Orthogonal with a gain for each layer; Gaussian with each unit's weights scaled to the gain; or torch's own."""
+    init: Literal["orthogonal", "unit-norm", "he", "torch"] = "orthogonal"
+    """Orthogonal with a gain for each layer; Gaussian with each unit's weights scaled to the gain; He's normal for
+    the hidden layers and torch's own for the last; or torch's own throughout."""
 
     @field_validator("hidden", mode="before")
     @classmethod
@@ -26,21 +28,54 @@ class MLP(Config):
         layers = nn.Sequential()
         gain = math.sqrt(2) if self.init == "orthogonal" else 1
         for size in self.hidden:
-            layers.extend([self._linear(inputs, size, gain), nn.Tanh() if self.activation == "tanh" else nn.ReLU()])
+            activation = nn.Tanh() if self.activation == "tanh" else nn.ReLU()
+            layers.extend([_linear(inputs, size, self.init, gain), activation])
             inputs = size
         return layers
 
     def head(self, inputs: int, outputs: int, gain: float = 1) -> nn.Linear:
         """An output layer for `body(inputs)`."""
-        return self._linear((inputs, *self.hidden)[-1], outputs, gain)
+        return _linear(self.width(inputs), outputs, "torch" if self.init == "he" else self.init, gain)
 
-    def _linear(self, inputs: int, outputs: int, gain: float) -> nn.Linear:
-        layer = nn.Linear(inputs, outputs)
-        with torch.no_grad():
-            if self.init == "orthogonal":
-                nn.init.orthogonal_(layer.weight, gain)
-            elif self.init == "unit-norm":
-                layer.weight.normal_().mul_(gain / layer.weight.norm(dim=1, keepdim=True))
-            if self.init != "torch":
-                layer.bias.zero_()
-        return layer
+    def whole(self, inputs: int, outputs: int, gain: float = 1) -> nn.Sequential:
+        return self.body(inputs).append(self.head(inputs, outputs, gain))
+
+    def width(self, inputs: int) -> int:
+        """The size of the body's output."""
+        return (inputs, *self.hidden)[-1]
+
+
+def _linear(inputs: int, outputs: int, init: str, gain: float) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    with torch.no_grad():
+        if init == "orthogonal":
+            nn.init.orthogonal_(layer.weight, gain)
+        elif init == "unit-norm":
+            layer.weight.normal_().mul_(gain / layer.weight.norm(dim=1, keepdim=True))
+        elif init == "he":
+            nn.init.kaiming_normal_(layer.weight)
+        if init != "torch":
+            layer.bias.zero_()
+    return layer
+
+
+class ActionValue(nn.Module):
+    """Q(s, a). With an `embedding`, the action passes through a layer of its own before it joins the state."""
+
+    choices: Tensor | None
+
+    def __init__(self, inputs: int, spaces: Spaces, network: MLP, embedding: int | None = None) -> None:
+        super().__init__()
+        size = spaces.action_size
+        self.embed = nn.Sequential(nn.Linear(size, embedding), nn.SiLU()) if embedding else nn.Identity()
+        self.layers = network.whole(inputs + (embedding or size), 1)
+        self.register_buffer("choices", torch.arange(float(size)) if spaces.discrete else None, persistent=False)
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        """Of an action as it is stored."""
+        return self.of_vector(state, action if self.choices is None else (action == self.choices).float())
+
+    def of_vector(self, state: Tensor, action: Tensor) -> Tensor:
+        """Of a continuous action, or of a weight for each discrete one."""
+        value: Tensor = self.layers(torch.cat([state, self.embed(action)], -1)).squeeze(-1)
+        return value

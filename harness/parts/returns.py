@@ -2,28 +2,43 @@
 
 from abc import abstractmethod
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from harness.engine.actor import Rollout
-from harness.envs.jit import kernel
-from harness.envs.spaces import Floats
 from harness.registry.config import Config, Fraction
 
 
-def discounted_sums(terms: Tensor, cut: Tensor, discount: float) -> Tensor:
-    """x_t + discount x_(t+1) + discount² x_(t+2) + ..., up to and including the first cut."""
-    return torch.from_numpy(_sum_backwards(terms.contiguous().numpy(), cut.numpy(), discount))
+def discounted_sums(terms: Tensor, cut: Tensor, discount: float | Tensor) -> Tensor:
+    """x_t + discount x_(t+1) + discount² x_(t+2) + ..., up to and including the first cut.
+
+    A tensor gives each row its own discount on the next. Each pass doubles the reach, so it compiles to few loops.
+    """
+    sums, carry, reach = terms.double(), discount * (1 - cut.double()), 1
+    while reach < len(terms):
+        sums, carry, reach = sums + carry * later(sums, reach), carry * later(carry, reach), 2 * reach
+    return sums.to(terms.dtype)
 
 
-@kernel
-def _sum_backwards(terms: Floats, cut: Floats, discount: float) -> Floats:
-    sums, total = np.empty_like(terms), 0.0
-    for t in range(len(terms) - 1, -1, -1):
-        total = terms[t] + (0.0 if cut[t] else discount * total)
-        sums[t] = total
-    return sums
+def later(column: Tensor, rows: int = 1) -> Tensor:
+    """What stands that many rows further on, or 0."""
+    return torch.cat([column[rows:], column.new_zeros(rows)]) if rows < len(column) else torch.zeros_like(column)
+
+
+def n_step_returns(reward: Tensor, next_value: Tensor, cut: Tensor, gamma: float, n: int | None = None) -> Tensor:
+    """r_t + γ r_(t+1) + ... + γ^n V(s_(t+n)), or of fewer steps where a cut comes first. None goes on to the cut."""
+    if n is None:
+        return discounted_sums(reward + gamma * cut * next_value, cut, gamma)
+    returns = reward + gamma * next_value
+    for _ in range(n - 1):
+        returns = reward + gamma * torch.where(cut > 0, next_value, later(returns))
+    return returns
+
+
+def steps_since_start(cut: Tensor) -> Tensor:
+    """t for each row of whole episodes."""
+    row = torch.arange(len(cut))
+    return row - (row * cut.roll(1)).cummax(0).values.long()
 
 
 def next_values(rollout: Rollout, predicted: Tensor, *, bootstrap_time_limits: bool = True) -> Tensor:
@@ -52,7 +67,7 @@ class FiniteHorizon(Advantage):
     """r_t + γ r_(t+1) + ... + γ^(T-t) V(s_T) - V(s_t) (Eq. 10), which is A3C's."""
 
     def __call__(self, reward: Tensor, value: Tensor, next_value: Tensor, cut: Tensor, gamma: float) -> Tensor:
-        return discounted_sums(reward + gamma * cut * next_value, cut, gamma) - value
+        return n_step_returns(reward, next_value, cut, gamma) - value
 
 
 def standardized(values: Tensor) -> Tensor:

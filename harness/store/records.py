@@ -33,6 +33,7 @@ class Summary(Record):
     native_step: bool = False
     curve_steps: list[int] = []
     curves: dict[str, list[float | None]] = {}
+    measurements: dict[str, list[dict[str, str | float | None]]] = {}
 
     @property
     def eval_score(self) -> float | None:

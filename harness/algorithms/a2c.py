@@ -1,0 +1,164 @@
+"""On-policy actor-critics, with one gradient step a batch: from Sutton and Barto's (2018, section 13.5) to A2C, which
+is A3C (Mnih et al., 2016) with its workers in step."""
+
+from typing import ClassVar, Literal, NamedTuple, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from harness.engine.actor import Rollout
+from harness.engine.algorithm import Algorithm
+from harness.engine.optimizers import OPTIMIZERS
+from harness.engine.ragged import RaggedUpdate
+from harness.engine.run import Run
+from harness.envs.spaces import Spaces
+from harness.parts.actor_critic import ActorCritic
+from harness.parts.distributions import Distribution, Noise
+from harness.parts.networks import MLP, ActionValue
+from harness.parts.returns import n_step_returns, next_values
+from harness.parts.reward_scaler import RewardScaler
+from harness.parts.trailing import Trailing
+from harness.parts.trust_region import TrustRegion
+from harness.registry.config import Count, Fraction, Positive, Weight
+
+Signal = Literal["return-minus-v", "td-v", "q-minus-v", "q", "td-q", "v"]
+
+
+class Batch(NamedTuple):
+    observation: Tensor
+    action: Tensor
+    weight: Tensor
+    v_target: Tensor
+    q_target: Tensor
+
+
+class Critics(ActorCritic):
+    """An actor-critic that can have Q(s, a) as well as V(s)."""
+
+    def __init__(self, spaces: Spaces, network: MLP, *, shared: bool, with_q: bool) -> None:
+        super().__init__(spaces, network, shared=shared, observation_clip=10)
+        inputs = network.width(spaces.observation_size) if shared else spaces.observation_size
+        self.action_value = ActionValue(inputs, spaces, network) if with_q else None
+
+    def q(self, observation: Tensor, action: Tensor) -> Tensor:
+        assert self.action_value is not None
+        inputs = self.normalizer(observation)
+        return self.action_value.forward(self.policy_body(inputs) if self.value_body is None else inputs, action)
+
+
+class A2C(Algorithm):
+    revision: ClassVar[int] = 1
+
+    signal: Signal = "return-minus-v"
+    """What weights ∇ log π(a|s)."""
+    actors: Count = 8
+    horizon: Count | None = 5
+    """Steps of each actor in a batch. With None a batch is `actors` whole episodes, and the critic Monte Carlo."""
+    lookahead: Count | None = None
+    """The most rewards in a critic's target: 1 is TD, and None goes as far as the batch does."""
+    trust_region: TrustRegion | None = None
+
+    network: MLP = MLP()
+    shared_network: bool = False
+    gamma: Fraction = 0.99
+    optimizer: Literal["rmsprop", "adam"] = "rmsprop"
+    learning_rate: Positive = 7e-4
+    anneal_learning_rate: bool = True
+    value_weight: Positive = 0.5
+    entropy_weight: Weight = None
+    max_grad_norm: Positive | None = 0.5
+    scale_rewards: bool = True
+    normalize_observations: bool = True
+
+    @model_validator(mode="after")
+    def _looks_within_the_batch(self) -> Self:
+        if self.horizon and self.lookahead and self.lookahead > self.horizon:
+            raise ValueError(f"a lookahead of {self.lookahead} needs a horizon at least as long, not {self.horizon}.")
+        return self
+
+    @property
+    def _has_q(self) -> bool:
+        return self.signal in ("q-minus-v", "q", "td-q")
+
+    @property
+    def _has_v(self) -> bool:
+        return self.signal not in ("q", "td-q")
+
+    def agent(self, spaces: Spaces) -> Critics:
+        return Critics(spaces, self.network, shared=self.shared_network, with_q=self._has_q)
+
+    def train(self, agent: Critics, run: Run) -> None:
+        optimizer = OPTIMIZERS[self.optimizer](agent.parameters(), self.learning_rate, max_norm=self.max_grad_norm)
+        average, rng = Trailing(agent, optimizer), run.rng("next actions")
+        scaler = RewardScaler(self.gamma, self.actors if self.horizon else 1)
+        step_on_episodes = RaggedUpdate(run, optimizer, lambda a2c, rows: a2c.losses(agent, average.network, rows))
+
+        def update(a2c: A2C, rollout: Rollout, noise: Tensor) -> Tensor:
+            batch = a2c.prepare(agent, rollout, noise)
+            if a2c.horizon:
+                norm = optimizer.minimize(a2c.losses(agent, average.network, batch).mean())
+            else:
+                norm = step_on_episodes(a2c, batch, 1 / len(batch.weight))
+            if a2c.trust_region:
+                average.follow(1 - a2c.trust_region.decay)
+            if a2c.normalize_observations:
+                agent.normalizer.update(rollout.observation)
+            return norm
+
+        if self.horizon:
+            rollouts, update = run.rollouts(agent.sampling(), self.horizon, self.actors), run.compile(update)
+        else:
+            rollouts = run.episodes(agent.sampling(), self.actors)
+        noise = Noise(run.spaces, rng, 1)
+        for rollout in rollouts:
+            if self._has_q and len(noise.values) != len(rollout.reward):
+                noise = Noise(run.spaces, rng, len(rollout.reward))
+            if self.scale_rewards:
+                rollout.reward.copy_(scaler(rollout))
+            if self.anneal_learning_rate:
+                optimizer.set_rate(self.learning_rate * run.remaining)
+            run.log(gradient_norm=update(self, rollout, noise.draw() if self._has_q else noise.values))
+
+    @torch.no_grad()
+    def prepare(self, agent: Critics, rollout: Rollout, noise: Tensor) -> Batch:
+        observation, action, reward, next_observation = rollout[:4]
+        v = next_v = q = next_q = v_target = q_target = torch.zeros_like(reward)
+        if self._has_v:
+            v, next_v = agent.value(observation), next_values(rollout, agent.value(next_observation))
+            v_target = n_step_returns(reward, next_v, rollout.cut, self.gamma, self.lookahead)
+        if self._has_q:
+            next_action = agent.policy(next_observation).sample(noise)
+            q, next_q = agent.q(observation, action), next_values(rollout, agent.q(next_observation, next_action))
+            q_target = n_step_returns(reward, next_q, rollout.cut, self.gamma, self.lookahead)
+        weights = {
+            "return-minus-v": v_target - v,
+            "td-v": reward + self.gamma * next_v - v,
+            "q-minus-v": q - v,
+            "q": q,
+            "td-q": reward + self.gamma * next_q - q,
+            "v": v,
+        }
+        return Batch(observation, action, weights[self.signal], v_target, q_target)
+
+    def losses(self, agent: Critics, average: Critics, batch: Batch) -> Tensor:
+        """-(weight log π(a|s) + c2 entropy) + c1 (the critics' errors)², for each row."""
+
+        def objective(policy: Distribution) -> Tensor:
+            gain = batch.weight * policy.log_prob(batch.action)
+            return gain if self.entropy_weight is None else gain + self.entropy_weight * policy.entropy()
+
+        policy, value = agent(batch.observation)
+        if self.trust_region:
+            loss = -self.trust_region(objective, policy, average.policy(batch.observation))
+        else:
+            loss = -objective(policy)
+        if self._has_v:
+            loss = loss + self.value_weight * (value - batch.v_target) ** 2
+        if self._has_q:
+            loss = loss + self.value_weight * (agent.q(batch.observation, batch.action) - batch.q_target) ** 2
+        return loss
+
+    def workload(self) -> tuple[float, float]:
+        rows = self.actors * (self.horizon or 100)
+        return 3 / rows, rows / 2

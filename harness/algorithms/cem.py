@@ -1,0 +1,79 @@
+"""The noisy cross-entropy method: Szita and Lőrincz (2006). It searches the weights, and takes no gradient."""
+
+import copy
+import itertools
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from harness.engine.algorithm import Agent, Algorithm
+from harness.engine.behaviour import Behaviour
+from harness.engine.normalizer import Normalizer
+from harness.engine.optimizers import flatten_weights
+from harness.engine.run import Run
+from harness.envs.spaces import Spaces
+from harness.parts import rules
+from harness.parts.networks import MLP
+from harness.registry.config import Count, NonNegative, Positive
+
+
+class Deterministic(Agent):
+    def __init__(self, spaces: Spaces, network: MLP) -> None:
+        super().__init__()
+        self.normalizer = Normalizer(spaces.observation_size, 10)
+        self.layers = network.whole(spaces.observation_size, spaces.action_size, gain=0.01)
+        self._rule = rules.take_best if spaces.discrete else rules.take_output
+
+    def greedy(self) -> Behaviour:
+        return Behaviour(nn.Sequential(self.normalizer, self.layers), self._rule)
+
+
+class CEM(Algorithm):
+    revision: ClassVar[int] = 1
+
+    population: Count = 200
+    """Candidates in a generation, each of which plays one episode."""
+    elite: Annotated[float, Field(gt=0, le=1)] = 0.2
+    initial_std: Positive = 1.0
+    extra_std: NonNegative = 0.01
+    """Keeps the search from narrowing too soon. Its variance fades to 0 over the first half of the run."""
+
+    network: MLP = MLP(hidden=(10, 5))
+    normalize_observations: bool = True
+
+    def agent(self, spaces: Spaces) -> Deterministic:
+        return Deterministic(spaces, self.network)
+
+    def train(self, agent: Deterministic, run: Run) -> None:
+        candidate, rng = copy.deepcopy(agent), run.rng("candidates")
+        mean, weights = (flatten_weights(list(network.parameters())) for network in (agent, candidate))
+        variance, episodes = torch.full_like(mean, self.initial_std**2), run.episodes(candidate.greedy())
+        for generation in itertools.count():
+            std = (variance + self.extra_std**2 * max(0, 2 * run.remaining - 1)).sqrt()
+            population = mean + std * torch.from_numpy(rng.standard_normal((self.population, len(mean)), "float32"))
+            returns, seen = [], copy.deepcopy(agent.normalizer)
+            for member in population:
+                weights.copy_(member)
+                if (episode := next(episodes, None)) is None:
+                    if generation == 0:
+                        run.history.note("The budget ended within the first generation, so nothing was learned.")
+                    return
+                returns.append(float(episode.reward.sum()))
+                if self.normalize_observations:
+                    seen.update(episode.observation)
+            new_mean, variance = self.refit(population, torch.tensor(returns))
+            mean.copy_(new_mean)
+            # Between generations only, so that the candidates of one are judged alike.
+            for network in (agent, candidate):
+                network.normalizer.load_state_dict(seen.state_dict())
+            run.log(std=std.mean())
+
+    def refit(self, population: Tensor, returns: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance of the elite."""
+        elite = population[returns.argsort(descending=True, stable=True)[: max(1, round(self.elite * len(returns)))]]
+        return elite.mean(0), elite.var(0, correction=0)
+
+    def workload(self) -> tuple[float, float]:
+        return 0, 0

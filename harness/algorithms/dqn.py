@@ -1,0 +1,141 @@
+"""Deep Q-networks (Mnih et al., 2015): double (van Hasselt et al., 2016), dueling (Wang et al., 2016), with prioritized
+replay (Schaul et al., 2016), or without a target network (pocokhc, 2025). The parts combine."""
+
+from typing import ClassVar, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from harness.engine.algorithm import Agent, Algorithm
+from harness.engine.behaviour import Behaviour
+from harness.engine.optimizers import Adam
+from harness.engine.run import Run
+from harness.envs.spaces import ActionKind, Spaces
+from harness.parts import rules
+from harness.parts.networks import MLP
+from harness.parts.priorities import Priorities, PrioritizedReplay
+from harness.parts.replay import Memory, Replay, Transitions
+from harness.parts.trailing import Trailing
+from harness.parts.value_losses import Alignment, Loss, measure_overestimation, penalty
+from harness.registry.config import Config, Count, Fraction, Positive
+
+
+class Dueling(Config):
+    """Q(s, a) = V(s) + A(s, a) - mean A(s, ·). The network's last hidden layer is doubled, one for each."""
+
+    value_share: Fraction = 0.0
+    """The next state is worth this share of V(s') and the rest of max Q(s', ·)."""
+
+
+class QNetwork(Agent):
+    def __init__(self, spaces: Spaces, network: MLP, *, dueling: bool) -> None:
+        super().__init__()
+        trunk, stream = network.replace(hidden=network.hidden[:-1]), network.replace(hidden=network.hidden[-1:])
+        self.trunk = trunk.body(spaces.observation_size)
+        self.actions = stream.whole(trunk.width(spaces.observation_size), spaces.action_size)
+        self.state = stream.whole(trunk.width(spaces.observation_size), 1) if dueling else None
+
+    def forward(self, observation: Tensor) -> Tensor:
+        features = self.trunk(observation)
+        q: Tensor = self.actions(features)
+        return q if self.state is None else self.state(features) + q - q.mean(-1, keepdim=True)
+
+    def q(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self.forward(observation).gather(-1, action.long()).squeeze(-1)
+
+    def greedy(self) -> Behaviour:
+        return Behaviour(nn.Sequential(self.trunk, self.actions), rules.take_best)
+
+
+class DQN(Algorithm):
+    revision: ClassVar[int] = 1
+    supports: ClassVar[tuple[ActionKind, ...]] = ("discrete",)
+
+    double: bool = False
+    dueling: Dueling | None = None
+    priorities: Priorities | None = None
+    target_interval: Count | None = 500
+    """Environment steps between copies into the target network. With None there is none."""
+    alignment: Alignment | None = None
+    loss: Loss = "huber"
+
+    epsilon_start: Fraction = 1.0
+    epsilon: Fraction = 0.05
+    epsilon_share: Fraction = 0.2
+    """The share of the run over which exploration falls from `epsilon_start` to `epsilon`."""
+
+    memory: Memory = Memory(size=100_000, batch=64)
+    update_interval: Count = 4
+    network: MLP = MLP(activation="relu", init="torch")
+    gamma: Fraction = 0.99
+    learning_rate: Positive = 5e-4
+    anneal_learning_rate: bool = True
+    max_grad_norm: Positive | None = 10.0
+
+    @model_validator(mode="after")
+    def _double_needs_two(self) -> Self:
+        if self.double and not self.target_interval:
+            raise ValueError("double=True needs a target network, or it is the same as double=False.")
+        return self
+
+    def agent(self, spaces: Spaces) -> QNetwork:
+        return QNetwork(spaces, self.network, dueling=self.dueling is not None)
+
+    def train(self, agent: QNetwork, run: Run) -> None:
+        optimizer = Adam(agent.parameters(), self.learning_rate, max_norm=self.max_grad_norm)
+        target, replay, epsilon = Trailing(agent, optimizer), self._replay(run), torch.tensor([self.epsilon_at(0)])
+        weights = replay.weights if isinstance(replay, PrioritizedReplay) else torch.ones(self.memory.batch)
+
+        @run.compile
+        def update(dqn: DQN, batch: Transitions, weights: Tensor) -> tuple[Tensor, Tensor]:
+            losses, errors = dqn.losses(agent, target.network if dqn.target_interval else agent, batch)
+            optimizer.minimize((weights * losses).mean())
+            return losses.mean(), errors
+
+        behaviour = Behaviour(agent.greedy().network, rules.epsilon_greedy, epsilon)
+        for rollout in run.rollouts(behaviour, self.update_interval):
+            replay.add(rollout)
+            epsilon.fill_(self.epsilon_at(run.steps / run.budget))
+            if replay.ready:
+                if self.anneal_learning_rate:
+                    optimizer.set_rate(self.learning_rate * run.remaining)
+                loss, errors = update(self, replay.sample(), weights)
+                if isinstance(replay, PrioritizedReplay):
+                    replay.reprioritize(errors)
+                run.log(value_loss=loss)
+            if self.target_interval and run.steps % self.target_interval < self.update_interval:
+                target.catch_up()
+
+    def losses(self, agent: QNetwork, target: QNetwork, batch: Transitions) -> tuple[Tensor, Tensor]:
+        """Each row's loss, and its TD error r + γ max Q_target(s', ·) - Q(s, a)."""
+        q, next_value = agent.q(batch.observation, batch.action), self.value(agent, target, batch.next_observation)
+        errors = batch.reward + self.gamma * (1 - batch.terminated) * next_value - q
+        losses = penalty(self.loss, errors)
+        if self.alignment:
+            returns = self.alignment.returns(batch, lambda last: self.value(agent, target, last))
+            losses = losses + self.alignment.weight * (returns - q) ** 2
+        return losses, errors.detach()
+
+    @torch.no_grad()
+    def value(self, agent: QNetwork, target: QNetwork, observation: Tensor) -> Tensor:
+        q = target.forward(observation)
+        choice = (agent.forward(observation) if self.double else q).argmax(-1, keepdim=True)
+        best = q.gather(-1, choice).squeeze(-1)
+        return best + self.dueling.value_share * (q.mean(-1) - best) if self.dueling else best  # the mean Q is V
+
+    def epsilon_at(self, progress: float) -> float:
+        left = max(0, 1 - progress / self.epsilon_share) if self.epsilon_share else 0
+        return self.epsilon + (self.epsilon_start - self.epsilon) * left
+
+    def _replay(self, run: Run) -> Replay:
+        options = self.alignment.needs(self.gamma) if self.alignment else {}
+        if self.priorities:
+            return PrioritizedReplay(self.priorities, self.memory, run, **options)
+        return Replay(self.memory, run, **options)
+
+    def measure(self, agent: QNetwork, run: Run) -> None:
+        measure_overestimation(run, agent.greedy(), agent.q, self.gamma)
+
+    def workload(self) -> tuple[float, float]:
+        return 2 / self.update_interval, self.memory.batch

@@ -1,0 +1,92 @@
+"""REINFORCE: Williams (1992), in the form of Sutton and Barto (2018), sections 13.3 and 13.4."""
+
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from harness.engine.actor import Rollout
+from harness.engine.algorithm import Algorithm
+from harness.engine.optimizers import Adam
+from harness.engine.ragged import RaggedUpdate
+from harness.engine.run import Run
+from harness.envs.spaces import Spaces
+from harness.parts.actor_critic import ActorCritic
+from harness.parts.networks import MLP
+from harness.parts.returns import n_step_returns, next_values, steps_since_start
+from harness.registry.config import Config, Count, Fraction, Positive
+
+
+class Batch(NamedTuple):
+    observation: Tensor
+    action: Tensor
+    weight: Tensor
+    value_target: Tensor
+
+
+class Baseline(Config):
+    """A learned V(s), taken off the return."""
+
+    learning_rate: Positive = 1e-2
+    bootstrap_time_limits: bool = True
+
+
+class Reinforce(Algorithm):
+    revision: ClassVar[int] = 1
+
+    reward_to_go: bool = True
+    """Whether an action is weighted by the return from its own step on, G_t, or by the whole episode's, G_0."""
+    discount_weight: bool = False
+    """Whether G_t is weighted by γ^t, as the gradient of the discounted return has it."""
+    baseline: Baseline | None = None
+    episodes: Count = 4
+
+    network: MLP = MLP()
+    gamma: Fraction = 0.99
+    learning_rate: Positive = 1e-3
+    anneal_learning_rate: bool = True
+    normalize_observations: bool = True
+
+    def agent(self, spaces: Spaces) -> ActorCritic:
+        return ActorCritic(spaces, self.network, observation_clip=10)
+
+    def train(self, agent: ActorCritic, run: Run) -> None:
+        optimizer = Adam(agent.policy_parameters(), self.learning_rate)
+        update_policy = RaggedUpdate(run, optimizer, lambda _, batch: self.policy_losses(agent, batch))
+        if self.baseline:
+            critic = Adam(agent.value_parameters(), self.baseline.learning_rate)
+            update_value = RaggedUpdate(run, critic, lambda _, batch: self.value_losses(agent, batch))
+
+        for episodes in run.episodes(agent.sampling(), self.episodes):
+            batch, per_episode = self.prepare(agent, episodes), 1 / float(episodes.cut.sum())
+            if self.anneal_learning_rate:
+                optimizer.set_rate(self.learning_rate * run.remaining)
+            run.log(gradient_norm=update_policy(None, batch, per_episode))
+            if self.baseline:
+                update_value(None, batch, per_episode)
+            if self.normalize_observations:
+                agent.normalizer.update(episodes.observation)
+
+    @torch.no_grad()
+    def prepare(self, agent: ActorCritic, episodes: Rollout) -> Batch:
+        last_value = value = torch.zeros_like(episodes.reward)
+        if self.baseline:
+            value = agent.value(episodes.observation)
+            if self.baseline.bootstrap_time_limits:
+                last_value = next_values(episodes, agent.value(episodes.next_observation))
+        returns = n_step_returns(episodes.reward, last_value, episodes.cut, self.gamma)
+        t = steps_since_start(episodes.cut)
+        weight = (returns if self.reward_to_go else returns[torch.arange(len(t)) - t]) - value
+        if self.discount_weight:
+            weight = weight * self.gamma**t
+        return Batch(episodes.observation, episodes.action, weight, returns)
+
+    def policy_losses(self, agent: ActorCritic, batch: Batch) -> Tensor:
+        """-(G_t - V(s_t)) log π(a_t|s_t), to be summed over steps and averaged over episodes."""
+        return -batch.weight * agent.policy(batch.observation).log_prob(batch.action)
+
+    def value_losses(self, agent: ActorCritic, batch: Batch) -> Tensor:
+        return 0.5 * (batch.value_target - agent.value(batch.observation)) ** 2
+
+    def workload(self) -> tuple[float, float]:
+        return 0.02, 128

@@ -1,0 +1,60 @@
+"""The vanilla policy gradient with an adaptive step size, as in the PPO paper's section 6.2."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from harness.engine.algorithm import Algorithm
+from harness.engine.optimizers import Adam
+from harness.engine.run import Run
+from harness.envs.spaces import Spaces
+from harness.parts.actor_critic import ActorCritic
+from harness.parts.fitted_critic import FittedCritic, PolicyBatch
+from harness.parts.networks import MLP
+from harness.registry.config import Count, Fraction, Positive
+
+# A policy that has become deterministic no longer moves, and its step would grow without end.
+_LARGEST_RATE = 1.0
+
+
+class AdaptiveVPG(Algorithm):
+    revision: ClassVar[int] = 1
+
+    target_kl: Positive = 2e-3
+    learning_rate: Positive = 1e-3
+    """Of the first step."""
+
+    critic: FittedCritic = FittedCritic()
+    network: MLP = MLP()
+    horizon: Count = 2500
+    gamma: Fraction = 0.99
+    normalize_observations: bool = True
+
+    def agent(self, spaces: Spaces) -> ActorCritic:
+        return ActorCritic(spaces, self.network, observation_clip=10)
+
+    def train(self, agent: ActorCritic, run: Run) -> None:
+        rate = self.learning_rate
+        optimizer = Adam(agent.policy_parameters(), rate)
+
+        @run.compile
+        def update(batch: PolicyBatch) -> Tensor:
+            optimizer.minimize(-(batch.advantage * agent.policy(batch.observation).log_prob(batch.action)).mean())
+            with torch.no_grad():
+                return batch.old_policy.kl(agent.policy(batch.observation)).mean()  # type: ignore[arg-type]
+
+        normalize = self.normalize_observations
+        for batch in self.critic.batches(agent, run, self.horizon, self.gamma, normalize_observations=normalize):
+            kl = float(update(batch))
+            run.log(kl=kl, learning_rate=rate)
+            rate = self.adapt(rate, kl)
+            optimizer.set_rate(rate)
+
+    def adapt(self, rate: float, kl: float) -> float:
+        if kl > 2 * self.target_kl:
+            return rate / 1.5
+        return min(rate * 1.5, _LARGEST_RATE) if kl < self.target_kl / 2 else rate
+
+    def workload(self) -> tuple[float, float]:
+        return self.critic.epochs / self.critic.minibatch, self.critic.minibatch / 2

@@ -1,0 +1,64 @@
+"""A value function that is fitted apart from the policy, after each of its steps."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from harness.engine.batches import minibatches
+from harness.engine.optimizers import Adam
+from harness.engine.run import Run
+from harness.parts.actor_critic import ActorCritic
+from harness.parts.distributions import Distribution
+from harness.parts.returns import GAE, Advantage, explained_variance, next_values, standardized
+from harness.parts.reward_scaler import RewardScaler
+from harness.registry.config import Config, Count, Positive
+
+
+class PolicyBatch(NamedTuple):
+    observation: Tensor
+    action: Tensor
+    advantage: Tensor
+    old_policy: Distribution
+
+
+class FittedCritic(Config):
+    advantage: Advantage = GAE(lam=0.98)
+    epochs: Count = 5
+    minibatch: Count = 64
+    learning_rate: Positive = 1e-3
+    scale_rewards: bool = True
+    normalize_advantages: bool = True
+
+    def batches(
+        self, agent: ActorCritic, run: Run, horizon: int, gamma: float, *, normalize_observations: bool
+    ) -> Iterator[PolicyBatch]:
+        """Yields each batch for the policy's step, and then fits the values to it."""
+        optimizer = Adam(agent.value_parameters(), self.learning_rate)
+        scaler, shuffle = RewardScaler(gamma, 1), run.rng("minibatches")
+
+        @run.compile
+        def fit(rows: tuple[Tensor, Tensor]) -> None:
+            observation, target = rows
+            optimizer.minimize((agent.value(observation) - target).square().mean())
+
+        for rollout in run.rollouts(agent.sampling(), horizon):
+            with torch.no_grad():
+                reward, value = (
+                    scaler(rollout) if self.scale_rewards else rollout.reward,
+                    agent.value(rollout.observation),
+                )
+                next_value = next_values(rollout, agent.value(rollout.next_observation))
+                advantage = self.advantage(reward, value, next_value, rollout.cut, gamma)
+                if normalize_observations:
+                    agent.normalizer.update(rollout.observation)
+                policy = agent.policy(rollout.observation)
+                policy = policy._make(parameter.clone() for parameter in policy)
+            weight = standardized(advantage) if self.normalize_advantages else advantage
+            yield PolicyBatch(rollout.observation, rollout.action, weight, policy)
+
+            target = value + advantage
+            for rows in minibatches((rollout.observation, target), min(self.minibatch, horizon), self.epochs, shuffle):
+                fit(rows)
+            run.log(explained_variance=explained_variance(value, target))

@@ -1,0 +1,114 @@
+"""Replay memory."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.engine.actor import Rollout
+from harness.engine.batches import Gather
+from harness.engine.run import Run
+from harness.parts.returns import discounted_sums
+from harness.registry.config import Config, Count
+
+Rows = NDArray[np.int64]
+
+
+class Memory(Config):
+    size: Count = 1_000_000
+    batch: Count = 256
+    warm_up: Count = 1000
+    """Transitions to collect before the first update."""
+
+
+class Transitions(NamedTuple):
+    observation: Tensor
+    action: Tensor
+    reward: Tensor
+    next_observation: Tensor
+    terminated: Tensor
+    return_to_go: Tensor
+    """The discounted rewards from here to the episode's end."""
+    tail_weight: Tensor
+    """γ to the power of the steps that were left, if a time limit ended the episode; otherwise 0."""
+    last_observation: Tensor | None
+    """The one that the episode ended on."""
+    extra: tuple[Tensor, ...]
+    """Whatever else the algorithm stored."""
+
+
+class Replay:
+    """The latest transitions, in a ring no larger than the run can fill, drawn uniformly with replacement.
+
+    Given `gamma`, a transition can be drawn only once its episode has ended and its return is known.
+    """
+
+    def __init__(
+        self,
+        memory: Memory,
+        run: Run,
+        *,
+        gamma: float | None = None,
+        last_observations: bool = False,
+        extra: tuple[tuple[int, ...], ...] = (),
+    ) -> None:
+        self.capacity = min(memory.size, run.budget)
+        self._memory, self._gamma, self._rng = memory, gamma, run.rng("replay")
+        self._added = self._complete = 0
+
+        def column(*shape: int) -> Tensor:
+            return torch.from_numpy(np.zeros((self.capacity, *shape), np.float32))  # NumPy's pages come on first use
+
+        size = run.spaces.observation_size
+        given = column(size), column(run.spaces.action_width), column(), column(size), column()
+        last = column(size) if last_observations else None
+        self._stored = Transitions(*given, column(), column(), last, tuple(column(*shape) for shape in extra))
+        self._arrays = [tensor.numpy() for tensor in (*given, *self._stored.extra)]
+        self._gather = Gather(self._stored, memory.batch)
+        if run.budget < memory.warm_up:
+            run.history.note(
+                f"The budget ended within the warm-up of {memory.warm_up:,} steps, so nothing was learned."
+            )
+
+    @property
+    def ready(self) -> bool:
+        return self._complete >= max(self._memory.warm_up, self._oldest + 1)
+
+    @property
+    def _oldest(self) -> int:
+        return max(0, self._added - self.capacity)
+
+    def add(self, rollout: Rollout, *extra: Tensor) -> None:
+        """Takes one actor's next rows."""
+        given = [column.numpy() for column in (*rollout[:5], *extra)]
+        truncated = rollout.truncated.numpy()
+        for row in range(len(truncated)):
+            place = self._added % self.capacity
+            for array, column in zip(self._arrays, given, strict=True):
+                array[place] = column[row]
+            self._added += 1
+            self._overwritten(place)
+            if self._gamma is None:
+                self._completed(np.array([place]))
+            elif truncated[row] or given[4][row]:
+                self._end_episode(self._gamma, bool(truncated[row]))
+
+    def _end_episode(self, gamma: float, truncated: bool) -> None:
+        stored, rows = self._stored, torch.arange(max(self._complete, self._oldest), self._added) % self.capacity
+        stored.return_to_go[rows] = discounted_sums(stored.reward[rows], torch.zeros(len(rows)), gamma)
+        stored.tail_weight[rows] = truncated * gamma ** torch.arange(len(rows), 0.0, -1)
+        if stored.last_observation is not None:
+            stored.last_observation[rows] = stored.next_observation[rows[-1]]
+        self._completed(rows.numpy())
+
+    def _overwritten(self, place: int) -> None:
+        pass
+
+    def _completed(self, rows: Rows) -> None:
+        self._complete = self._added
+
+    def sample(self) -> Transitions:
+        """Each batch overwrites the one before."""
+        return self._gather(self._rng.integers(self._oldest, self._complete, self._memory.batch) % self.capacity)

@@ -1,0 +1,58 @@
+"""How replay learners fit their values, and how far those are from the truth."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from harness.engine.behaviour import Behaviour
+from harness.engine.run import Run
+from harness.parts.replay import Transitions
+from harness.parts.returns import discounted_sums
+from harness.registry.config import Config, Positive
+
+Loss = Literal["squared", "huber"]
+_MEASURED_EPISODES = 5
+
+
+def penalty(loss: Loss, error: Tensor) -> Tensor:
+    """e², or Huber's: e² / 2 within 1 of zero, and |e| - 1/2 beyond."""
+    if loss == "squared":
+        return error.square()
+    slope = error.clamp(-1, 1).detach()
+    return slope * (error - 0.5 * slope)
+
+
+class Alignment(Config):
+    """Adds weight (G - prediction)² to a value loss, G being the return that followed, to hold back overestimates."""
+
+    weight: Positive = 0.1
+    bootstrap: bool = False
+    """Whether G goes on past a time limit, by the present value of the state there. If not, it is biased."""
+
+    def needs(self, gamma: float) -> dict[str, Any]:
+        """Of the replay memory."""
+        return {"gamma": gamma, "last_observations": self.bootstrap}
+
+    @torch.no_grad()
+    def returns(self, batch: Transitions, value: Callable[[Tensor], Tensor]) -> Tensor:
+        if batch.last_observation is None:
+            return batch.return_to_go
+        return batch.return_to_go + batch.tail_weight * value(batch.last_observation)
+
+
+@torch.no_grad()
+def measure_overestimation(run: Run, greedy: Behaviour, q: Callable[[Tensor, Tensor], Tensor], gamma: float) -> None:
+    """Q(s, a) beside the discounted return that followed, on greedy episodes.
+
+    Where a time limit ends one, only its first state counts and those from which the limit weighs under 1%.
+    """
+    predicted, realised = [], []
+    for episode in run.episodes_aside(greedy, _MEASURED_EPISODES, "overestimation"):
+        lost = (1 - episode.terminated[-1]) * gamma ** torch.arange(len(episode.reward), 0.0, -1)
+        rows = max(1, int((lost < 0.01).sum()))
+        predicted.append(q(episode.observation[:rows], episode.action[:rows]))
+        realised.append(discounted_sums(episode.reward, episode.cut, gamma)[:rows])
+    means = {"predicted": torch.cat(predicted).mean(), "realised": torch.cat(realised).mean()}
+    run.measure("Predicted Q and realised return", step=run.steps_due, **means)
