@@ -1,5 +1,14 @@
+from .algorithms.a2c import A2C as A2C
+from .algorithms.acer import ACER as ACER
+from .algorithms.cem import CEM as CEM
+from .algorithms.dqn import DQN as DQN, Dueling as Dueling
 from .algorithms.ppo import PPO as PPO
 from .algorithms.presets import preset as preset
+from .algorithms.reinforce import Baseline as Baseline, Reinforce as Reinforce
+from .algorithms.sac import SAC as SAC
+from .algorithms.trpo import TRPO as TRPO
+from .algorithms.vpg import AdaptiveVPG as AdaptiveVPG
+from .algorithms.vppo import VPPO as VPPO
 from .engine.actor import Rollout as Rollout
 from .engine.algorithm import Agent as Agent, Algorithm as Algorithm
 from .engine.batches import minibatches as minibatches
@@ -7,6 +16,7 @@ from .engine.behaviour import Behaviour as Behaviour, Bounds as Bounds
 from .engine.optimizers import Adam as Adam
 from .engine.run import Run as Run
 from .parts.actor_critic import ActorCritic as ActorCritic
+from .parts.fitted_critic import FittedCritic as FittedCritic
 from .parts.networks import MLP as MLP
 from .parts.objectives import (
     AdaptiveKL as AdaptiveKL,
@@ -18,12 +28,24 @@ from .parts.objectives import (
     NoClip as NoClip,
     Objective as Objective,
 )
+from .parts.priorities import Priorities as Priorities
+from .parts.replay import Memory as Memory
 from .parts.returns import (
     GAE as GAE,
     Advantage as Advantage,
     FiniteHorizon as FiniteHorizon,
     discounted_sums as discounted_sums,
 )
+from .parts.squashed import (
+    DoubleQ as DoubleQ,
+    Exploration as Exploration,
+    FixedEntropy as FixedEntropy,
+    Smoothing as Smoothing,
+    TargetNetwork as TargetNetwork,
+    TunedEntropy as TunedEntropy,
+)
+from .parts.trust_region import TrustRegion as TrustRegion
+from .parts.value_losses import Alignment as Alignment
 from .registry.config import Config as Config
 from .registry.errors import InputError as InputError
 from .registry.experiment import Env as Env, Evaluation as Evaluation, Experiment as Experiment

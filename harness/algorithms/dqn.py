@@ -134,8 +134,8 @@ class DQN(Algorithm):
             return PrioritizedReplay(self.priorities, self.memory, run, **options)
         return Replay(self.memory, run, **options)
 
-    def measure(self, agent: QNetwork, run: Run) -> None:
-        measure_overestimation(run, agent.greedy(), agent.q, self.gamma)
+    def measure(self, agent: QNetwork, run: Run, step: int) -> None:
+        measure_overestimation(run, step, agent.greedy(), agent.q, self.gamma)
 
     def workload(self) -> tuple[float, float]:
         return 2 / self.update_interval, self.memory.batch

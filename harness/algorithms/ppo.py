@@ -89,7 +89,9 @@ class PPO(Algorithm):
 
             diagnostics = ppo.diagnostics(agent, batch)
             run.log(**diagnostics, gradient_norm=torch.stack(norms).mean())
-            ppo = ppo.replace(objective=ppo.objective.adapt(float(diagnostics["kl"])))
+            # A config holds finite numbers only, and a run that has diverged is to end as such, not as a crash.
+            kl = torch.as_tensor(diagnostics["kl"]).nan_to_num(nan=1e30, posinf=1e30)
+            ppo = ppo.replace(objective=ppo.objective.adapt(float(kl)))
 
     @torch.no_grad()
     def prepare(self, agent: ActorCritic, rollout: Rollout, scaler: RewardScaler) -> Batch:

@@ -152,8 +152,8 @@ class SAC(Algorithm):
             gain = gain - self.saturation_weight * (output.abs() - 2).clamp(min=0).square().sum(-1)
         return -gain.mean(), entropy.mean(), output
 
-    def measure(self, agent: SquashedActorCritic, run: Run) -> None:
-        measure_overestimation(run, agent.greedy(), agent.critics[0], self.gamma)
+    def measure(self, agent: SquashedActorCritic, run: Run, step: int) -> None:
+        measure_overestimation(run, step, agent.greedy(), agent.critics[0], self.gamma)
 
     def workload(self) -> tuple[float, float]:
         return 1.5, self.memory.batch

@@ -72,7 +72,7 @@ def plan(plan: "Plan", missing: set[str], seconds: float, jobs: int) -> None:
 
 def report(report: "Report") -> None:
     out = console()
-    for table in (report.normalized, report.raw):
+    for table in (report.normalized, report.raw, *(measurement.table for measurement in report.measurements)):
         out.print(f"\n{table.title}", style="bold")
         for columns in _fitting(table, out.width):
             header, *rows = ([row[i] for i in columns] for row in (table.header, *table.rows, *table.footer))

@@ -33,7 +33,7 @@ class Algorithm(Config):
     def train(self, agent: Any, run: "Run") -> None:
         """Improves the agent until the run's rollouts end."""
 
-    def measure(self, agent: Any, run: "Run") -> None:
+    def measure(self, agent: Any, run: "Run", step: int) -> None:
         """Called after each evaluation, off the clock, for whatever it passes to `run.measure`."""
 
     def workload(self) -> tuple[float, float]:

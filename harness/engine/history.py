@@ -33,6 +33,10 @@ class History:
                 cell[:] = step, cell[1] + value, cell[2] + 1
 
     def add_measurement(self, title: str, row: dict[str, str | SupportsFloat]) -> None:
+        if len(row) < 2 or {"variant", "env", "seed"} & row.keys():
+            raise ValueError("A measurement has two columns or more, and none named variant, env or seed.")
+        if any(isinstance(value, str) for value in list(row.values())[1:]):
+            raise ValueError("Only the first column of a measurement may be text.")
         self.measurements.setdefault(title, []).append({name: _cell(value) for name, value in row.items()})
 
     def note(self, text: str) -> None:

@@ -1,6 +1,6 @@
 """A trial as its algorithm sees it: experience, random streams, compilation and a log."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, SupportsFloat, TypeVar, cast
 
@@ -38,12 +38,6 @@ class Run:
         if self.native and not agrees(self.native, task):
             self.history.note(f"The native step of {task.spec.id} differs from Gymnasium's, so Gymnasium's was used.")
             self.native = None
-
-    @property
-    def steps_due(self) -> int:
-        """The step at which the latest evaluation was due, though it had to wait for a rollout's end."""
-        every = self._trial.evaluation.every or self.budget
-        return self.budget if self.steps >= self.budget else self.steps // every * every
 
     def rng(self, *purpose: str | int) -> np.random.Generator:
         """A new generator that depends on the seed and the purpose alone."""
@@ -86,6 +80,7 @@ class Run:
                     self.history.add_episode(step, episode.total_reward, episode.length)
                 cut[start + horizon - 1] = 1
             self.steps += horizon * actors
+            self._evaluate_before(self.steps)
             yield rollout
             self._after_update()
 
@@ -102,6 +97,7 @@ class Run:
                 if episode:
                     self.history.add_episode(self.steps, episode.total_reward, episode.length)
                     finished.append(rows)
+            self._evaluate_before(self.steps)
             if finished:
                 yield Rollout.joined(finished)
             self._after_update()
@@ -133,19 +129,24 @@ class Run:
             self._next_mark = self.steps + self.budget // _MARKS
             self.history.timeline.append((self.steps, self.clock.seconds))
             self._on_progress(self.steps)
-        if self._next_evaluation <= self.steps < self.budget:
-            every = self._trial.evaluation.every or self.budget
-            self._next_evaluation = (self.steps // every + 1) * every
-            self.evaluate()
+        self._evaluate_before(self.steps + 1)
 
-    def evaluate(self) -> None:
+    def _evaluate_before(self, step: int) -> None:
+        """A step that falls within a rollout gets the policy that played it, not the one that learned from it."""
+        if self._next_evaluation < (stop := min(step, self.budget)):
+            due = range(self._next_evaluation, stop, self._trial.evaluation.every or self.budget)
+            self._next_evaluation = due[-1] + due.step
+            self.evaluate(due)
+
+    def evaluate(self, steps: Sequence[int]) -> None:
+        """Scores the present policy, as that of these steps."""
         plan = self._trial.evaluation
         with self.clock.paused():
             if not all(weights.isfinite().all() for weights in self._agent.parameters()):
                 raise DivergedError("the weights are not finite")
             score, cut = evaluate(self._agent, self._task, self.native, plan, self._trial.seed)
+            self.history.evaluations += [(step, score) for step in steps]
             with global_generators(self._trial.seed, "measuring"):
-                cast(Algorithm, self._trial.algorithm).measure(self._agent, self)
-        self.history.evaluations.append((self.steps, score))
+                cast(Algorithm, self._trial.algorithm).measure(self._agent, self, steps[-1])
         if cut:
             self.history.note(f"Evaluation cut episodes off at {plan.max_episode_steps:,} steps.")

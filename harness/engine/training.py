@@ -39,7 +39,7 @@ def train(trial: Trial, task: Task, on_progress: Callable[[int], None] = lambda 
         try:
             with global_generators(trial.seed, "training"), run.cleanup, run.clock.running():
                 algorithm.train(agent, run)
-            run.evaluate()
+            run.evaluate([min(run.steps, trial.steps)])
         except DivergedError as error:
             divergence = str(error)
     finally:

@@ -3,13 +3,16 @@
 import importlib
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import gymnasium as gym
 import mujoco
+from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from harness.envs.spaces import Spaces
@@ -39,13 +42,13 @@ def resolve(env: Env) -> Task:
     """Finds the environment and tries it out, so that a fault shows before any trial starts."""
     spec = _find(env.source) if isinstance(env.source, str) else EnvSpec("Custom", entry_point=env.source)
     try:
-        creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-        spec = replace(spec, entry_point=creator)
+        spec = replace(spec, entry_point=(creator := _creator(spec)))
         # Before it is made, since running code can change the variables that it refers to.
-        code = fingerprint(creator, spec.kwargs, env.options, spec.max_episode_steps, spec.additional_wrappers)
-        with closing(_make(spec, env.options)) as made:
+        code = fingerprint(_code(spec), env.options)
+        with _specs_looked_up() as inner_specs, closing(_make(spec, env.options)) as made:
             spaces = Spaces.of(made)
-            identity = {"id": spec.id, "code": code, "versions": _versions(made), "inner": _inner_code(made, creator)}
+            inner = fingerprint(*(type(layer) for layer in _layers(made) if type(layer) is not creator), *inner_specs)
+            identity = {"id": spec.id, "code": code, "versions": _versions(made), "inner": inner}
             return Task(spec, env.options, spaces, identity, _probe(made, spaces))
     except Exception as error:
         raise InputError(f"Cannot use {env.name}: {explain(error)}") from None
@@ -97,9 +100,25 @@ def _layers(env: gym.Env[Any, Any]) -> list[gym.Env[Any, Any]]:
     return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def _inner_code(env: gym.Env[Any, Any], creator: object) -> str:
-    """Covers a user's class that a function reached only by its id, through `gymnasium.make`."""
-    return fingerprint(*(type(layer) for layer in _layers(env) if type(layer) is not creator))
+@contextmanager
+def _specs_looked_up() -> Iterator[list[str]]:
+    """The fingerprints of the registrations that a user's code reaches by id, through `gymnasium.make`."""
+    found, find = [], registration._find_spec
+
+    def noting(env_id: str) -> EnvSpec:
+        found.append(_code(spec := find(env_id)))
+        return spec
+
+    with mock.patch.object(registration, "_find_spec", noting):
+        yield found
+
+
+def _code(spec: EnvSpec) -> str:
+    return fingerprint(_creator(spec), spec.kwargs, spec.max_episode_steps, spec.additional_wrappers)
+
+
+def _creator(spec: EnvSpec) -> Any:
+    return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
 
 
 def _versions(env: gym.Env[Any, Any]) -> dict[str, str | None]:

@@ -1,5 +1,6 @@
 """From an experiment to its trials, with every fault that can be found before one starts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -39,7 +40,12 @@ class Plan:
 
 
 def make_plan(
-    experiment: Experiment, name: str, file: ExperimentFile | None = None, engine: EngineChoice = "auto"
+    experiment: Experiment,
+    name: str,
+    file: ExperimentFile | None = None,
+    engine: EngineChoice = "auto",
+    *,
+    overrides: Sequence[str] = (),
 ) -> Plan:
     trials, anchors, entries, envs = {}, {}, [], []
     for env in experiment.envs:
@@ -61,6 +67,7 @@ def make_plan(
         baseline=experiment.baseline_label,
         variants={label: _changes(experiment, label) for label in experiment.variants},
         published=experiment.published,
+        overrides=list(overrides),
         envs=envs,
         entries=entries,
     )

@@ -43,7 +43,9 @@ class Alignment(Config):
 
 
 @torch.no_grad()
-def measure_overestimation(run: Run, greedy: Behaviour, q: Callable[[Tensor, Tensor], Tensor], gamma: float) -> None:
+def measure_overestimation(
+    run: Run, step: int, greedy: Behaviour, q: Callable[[Tensor, Tensor], Tensor], gamma: float
+) -> None:
     """Q(s, a) beside the discounted return that followed, on greedy episodes.
 
     Where a time limit ends one, only its first state counts and those from which the limit weighs under 1%.
@@ -55,4 +57,4 @@ def measure_overestimation(run: Run, greedy: Behaviour, q: Callable[[Tensor, Ten
         predicted.append(q(episode.observation[:rows], episode.action[:rows]))
         realised.append(discounted_sums(episode.reward, episode.cut, gamma)[:rows])
     means = {"predicted": torch.cat(predicted).mean(), "realised": torch.cat(realised).mean()}
-    run.measure("Predicted Q and realised return", step=run.steps_due, **means)
+    run.measure("Predicted Q and realised return", step=step, **means)

@@ -59,6 +59,17 @@ class Config(Validated):
     revision: ClassVar[int] = 0
     """Goes up when a built-in's results change, so that its stored trials are not reused."""
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        for name in cls.__private_attributes__:
+            raise InputError(f"{cls.__name__}.{name} would be missing from a trial's key. Make it an annotated field.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise InputError(
+            f"{type(self).__name__} is frozen, so {name} cannot be set. Declare a field such as `weight: float = 1.0`, "
+            "and make a changed copy with `replace`."
+        )
+
     @field_validator("*", mode="before")
     @classmethod
     def _unwrap_numpy(cls, value: Any) -> Any:
@@ -69,6 +80,8 @@ class Config(Validated):
     def _only_data(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
         if isinstance(given, type) and issubclass(given, Config):
             raise ValueError(f"write {given.__name__}(), with the brackets")
+        if isinstance(given, Mapping):
+            raise ValueError("name a class, or change its fields by dotted paths")
         if isinstance(given, bool) and not _keeps(validate, given):
             raise ValueError("it is not a switch (None turns off those settings that can be)")
         value = validate(given)

@@ -18,7 +18,8 @@ class InputError(Exception):
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that does not exist, with the nearest one that does."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    nested = [path for path in by_folded if path.endswith(f".{name.casefold()}")]
+    nearest = nested or difflib.get_close_matches(name.casefold(), by_folded, n=1)
     if nearest:
         hint = f" Did you mean {by_folded[nearest[0]]!r}?"
     elif 0 < len(by_folded) <= 40:

@@ -21,7 +21,7 @@ import numpy as np
 from harness.registry.errors import INSTALLED
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), range, Path)
-# What Python, abc and pydantic add to a class. A config's field values are in the key already.
+# What Python, abc and pydantic add to a class.
 _GENERATED = ("__", "_abc_", "model_config")
 
 
@@ -90,7 +90,9 @@ def _contents(thing: Any) -> tuple[Any, ...]:
             return *((op.opname, op.argval) for op in steps), thing.co_varnames
         case type() if is_users(thing.__module__):
             own = {name: member for name, member in vars(thing).items() if _is_written(name, member)}
-            return thing.__name__, thing.__bases__, tuple(sorted(own.items()))
+            fields = getattr(thing, "model_fields", {})
+            defaults = {name: field.default_factory or field.default for name, field in fields.items()}
+            return thing.__name__, thing.__bases__, tuple(sorted(own.items())), defaults
         case type():
             return thing.__module__, thing.__qualname__
         case property():
@@ -133,8 +135,12 @@ def _globals_used(function: FunctionType) -> Iterator[tuple[str, object]]:
                 yield op.argval, function.__globals__[op.argval]
             elif op.opname == "IMPORT_NAME" and op.argval:
                 # An import inside a function may not have run yet, so its file stands in for it.
-                spec = importlib.util.find_spec(op.argval.partition(".")[0])
-                origin = Path(spec.origin) if spec and spec.has_location and spec.origin else None
-                if origin and not str(origin).startswith(INSTALLED) and spec and spec.name != "harness":
-                    files = sorted(origin.parent.rglob("*.py")) if origin.stem == "__init__" else [origin]
-                    yield op.argval, tuple(file.read_bytes() for file in files)
+                yield op.argval, tuple(file.read_bytes() for file in _users_files(op.argval.partition(".")[0]))
+
+
+def _users_files(package: str) -> Iterator[Path]:
+    spec = importlib.util.find_spec(package)
+    if spec and package != "harness":
+        for place in spec.submodule_search_locations or [str(spec.origin)] * spec.has_location:
+            if not place.startswith(INSTALLED):
+                yield from sorted(Path(place).rglob("*.py")) if Path(place).is_dir() else [Path(place)]

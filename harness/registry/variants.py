@@ -18,7 +18,10 @@ def grid(base: AnyConfig, values: Mapping[str, Iterable[Any]]) -> dict[str, AnyC
         changes = dict(zip(values, combination, strict=True))
         variant = base.replace(changes)
         validated = dict(variant.leaves())
-        variants[" ".join(f"{path}={_label(validated[path])}" for path in changes)] = variant
+        label = " ".join(f"{path}={_label(validated[path])}" for path in changes)
+        if label in variants:
+            raise InputError(f"The grid has {label} twice. A tuple that is one value goes in a list: [(64, 64)].")
+        variants[label] = variant
     return variants
 
 
@@ -32,8 +35,12 @@ def factorial(base: AnyConfig, factors: Mapping[str, Changes]) -> dict[str, AnyC
     for name, changes in factors.items():
         _changed(base, name, changes)
     for first, second in itertools.combinations(factors, 2):
-        for path in factors[first].keys() & factors[second].keys():
-            raise InputError(f"The factors {first!r} and {second!r} both set {path}, so they cannot be combined.")
+        for paths in itertools.product(factors[first], factors[second]):
+            outer, inner = sorted(paths)
+            if f"{inner}.".startswith(f"{outer}."):
+                raise InputError(f"The factors {first!r} and {second!r} both set {inner}, so they cannot be combined.")
+    if "base" in factors:
+        raise InputError("'base' is the label of the variant with no factor. Give the factor another name.")
     return {
         " + ".join(names) or "base": base.replace({k: v for name in names for k, v in factors[name].items()})
         for size in range(len(factors) + 1)

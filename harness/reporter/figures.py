@@ -1,9 +1,11 @@
-"""Learning curves."""
+"""Learning curves, and the figures of what algorithms measured."""
 
+import contextlib
 import io
 import itertools
 import math
 import warnings
+from collections.abc import Iterator
 
 import matplotlib as mpl
 import pandas as pd
@@ -20,6 +22,7 @@ _DASHES = [(), (4, 1.5), (1, 1), (5, 1, 1, 1)]
 _COLORS = [sns.color_palette("colorblind")[i] for i in (0, 1, 2, 3, 4, 9, 5, 7, 6)]
 _STYLE = {**sns.axes_style("whitegrid"), "text.parse_math": False, "pdf.fonttype": 42, "grid.color": "0.92"}
 _LEGEND_ROWS = 40
+_MOST_PANELS = 60
 
 
 def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str) -> dict[str, bytes]:
@@ -29,8 +32,7 @@ def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str) -> dict[
     dashes = dict(zip(variants, itertools.cycle(_DASHES), strict=False))
     columns = min(len(envs), 4 if len(envs) != 4 else 2)
     rows = math.ceil(len(envs) / columns)
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # such a label is whole in the tables
+    with _styled():
         figure = Figure((4.2 * columns, 3.2 * rows), layout="constrained")
         by_env = dict(iter(curves.dropna().groupby("env")))
         for position, env in enumerate(envs):
@@ -56,6 +58,42 @@ def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str) -> dict[
         legend_columns = math.ceil(len(variants) / _LEGEND_ROWS)
         figure.legend(lines, variants, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, ncols=legend_columns)
         return {kind: _render(figure, kind) for kind in ("png", "pdf")}
+
+
+def measured_curves(rows: pd.DataFrame, x: str, names: list[str]) -> dict[str, bytes]:
+    """A panel for each variant in each environment, with a line for each of the named columns."""
+    panels = list(rows.groupby(["env", "variant"], sort=False))[:_MOST_PANELS]
+    columns = min(len(panels), 4)
+    height = math.ceil(len(panels) / columns)
+    styles = list(zip(names, itertools.cycle(_COLORS), itertools.cycle(_DASHES), strict=False))
+    with _styled():
+        figure = Figure((max(3.6 * columns, 5.5), max(2.7 * height, 3.8)), layout="constrained")
+        for position, ((env, variant), panel) in enumerate(panels):
+            axes = figure.add_subplot(height, columns, position + 1)
+            for name, color, dashes in styles:
+                band = {"alpha": 0.12, "linewidth": 0}
+                sns.lineplot(
+                    x=panel[x],
+                    y=panel[name].astype(float),
+                    color=color,
+                    dashes=dashes,
+                    errorbar="se",
+                    err_kws=band,
+                    ax=axes,
+                )
+            axes.set(title=f"{variant}\n{env}", ylabel="")
+            if rows[x].max() >= 1000:
+                axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        lines = [Line2D([], [], color=color, dashes=dashes) for _, color, dashes in styles]
+        figure.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+        return {kind: _render(figure, kind) for kind in ("png", "pdf")}
+
+
+@contextlib.contextmanager
+def _styled() -> Iterator[None]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # such a label is whole in the tables
+        yield
 
 
 def _frame(axes: Axes, random: float, best: float) -> None:

@@ -31,7 +31,8 @@ def method(manifest: Manifest) -> str:
 
 
 def notes(runs: Runs, scores: Scores) -> list[str]:
-    return [*_about_runs(runs), *_about_aggregates(runs.manifest, scores)]
+    overrides = [f"Every variant ran with {change}, whatever its label says." for change in runs.manifest.overrides]
+    return [*overrides, *_about_runs(runs), *_about_aggregates(runs.manifest, scores)]
 
 
 def _about_runs(runs: Runs) -> Iterator[str]:

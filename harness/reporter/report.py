@@ -9,6 +9,7 @@ import pandas as pd
 
 from harness.reporter import tables
 from harness.reporter.figures import learning_curves
+from harness.reporter.measurements import PREFIX, Measurement, present
 from harness.reporter.notes import method, notes
 from harness.reporter.runs import Runs
 from harness.reporter.scores import Scores, score
@@ -28,6 +29,7 @@ class Report:
     raw: Table
     method: str
     notes: list[str]
+    measurements: list[Measurement]
     folder: Path
 
 
@@ -43,6 +45,7 @@ def write_report(results: Results, name: str) -> Report:
         tables.raw_table(scores),
         method(manifest),
         notes(runs, scores) + damage,
+        [present(title, rows) for title, rows in runs.measurements().items()],
         results.folder / name,
     )
     figures = learning_curves(runs.curves(), scores, f"{manifest.score} return")
@@ -55,6 +58,12 @@ def write_report(results: Results, name: str) -> Report:
         "report.html": _html(report, figures["png"]),
         **{f"curves.{kind}": image for kind, image in figures.items()},
     }
+    for measurement in report.measurements:
+        files[f"{measurement.stem}.csv"] = tables.csv(measurement.rows)
+        files |= {f"{measurement.stem}.{kind}": image for kind, image in measurement.figures.items()}
+    for stale in report.folder.glob(f"{PREFIX}*"):
+        if stale.name not in files:
+            stale.unlink()
     for file_name, content in files.items():
         save(report.folder / file_name, content)
     return report
@@ -78,6 +87,8 @@ def _markdown(report: Report) -> str:
         f"## {report.raw.title}",
         tables.markdown(report.raw),
     ]
+    for measurement in report.measurements:
+        blocks += [f"## {text(measurement.table.title)}", tables.markdown(measurement.table)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -89,4 +100,4 @@ def _latex(report: Report) -> str:
 def _html(report: Report, curves: bytes) -> str:
     loader = jinja2.PackageLoader("harness.reporter")
     template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html")
-    return template.render(report=report, curves=base64.b64encode(curves).decode())
+    return template.render(report=report, curves=curves, base64=lambda image: base64.b64encode(image).decode())

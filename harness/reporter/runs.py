@@ -1,6 +1,7 @@
 """An experiment's stored trials as frames."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -51,12 +52,19 @@ class Runs:
                 rows += [(entry.variant, entry.env, entry.seed, *point) for point in dict(points).items()]
         return pd.DataFrame(rows, columns=["variant", "env", "seed", "step", "return"]).astype({"return": float})
 
+    def measurements(self) -> dict[str, pd.DataFrame]:
+        """By title: `variant`, `env`, `seed`, and then the algorithm's own columns."""
+        rows: dict[str, list[dict[str, Any]]] = {}
+        for entry, summary in self.summaries.items():
+            for title, measured in summary.measurements.items():
+                place = {"variant": entry.variant, "env": entry.env, "seed": entry.seed}
+                rows.setdefault(title, []).extend(place | row for row in measured)
+        return {title: pd.DataFrame(measured) for title, measured in rows.items()}
+
     def _points(self, summary: Summary) -> list[tuple[int, float | None]]:
         if self.manifest.score == "training":
             return list(zip(summary.curve_steps, summary.curves["return"], strict=True))
-        # Each at the step that it was due, though it had to wait for a rollout's end.
-        budget, every = summary.trial["steps"], summary.trial["evaluation"]["every"]
-        return [(budget if step >= budget else step // every * every, score) for step, score in summary.evaluations]
+        return list(summary.evaluations)
 
     def _marks(self) -> list[list[int]]:
         by_env: dict[str, set[int]] = {env.name: set() for env in self.manifest.envs}

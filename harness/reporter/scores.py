@@ -30,7 +30,8 @@ def score(runs: pd.DataFrame, variants: Sequence[str], envs: Sequence[str], rand
     counted = anchors.index[anchors["counted"]]
     scored = runs.dropna(subset="normalized").groupby(["variant", "env"])["normalized"]
     samples = {cell: sample.to_numpy() for cell, sample in scored}
-    statuses = runs.value_counts(["variant", "status"]).to_dict()
+    unscored = (runs["status"] == "finished") & runs["score"].isna()
+    statuses = runs[~unscored].value_counts(["variant", "status"]).to_dict()
     rows = []
     for variant in variants:
         finished, diverged, crashed = (statuses.get((variant, s), 0) for s in ("finished", "diverged", "crashed"))

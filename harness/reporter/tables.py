@@ -34,9 +34,9 @@ def normalized_table(manifest: Manifest, scores: Scores) -> Table:
 
 def raw_table(scores: Scores) -> Table:
     means, envs = scores.runs.groupby(["variant", "env"])["score"].mean().to_dict(), list(scores.anchors.index)
-    rows = [[label, *(_raw(means.get((label, env), float("nan"))) for env in envs)] for label in scores.table.index]
+    rows = [[label, *(number(means.get((label, env), float("nan"))) for env in envs)] for label in scores.table.index]
     anchors = {"random policy (0)": "random", "best run (1)": "best"}
-    footer = [[title, *map(_raw, scores.anchors[column])] for title, column in anchors.items()]
+    footer = [[title, *map(number, scores.anchors[column])] for title, column in anchors.items()]
     return Table("Raw score, mean of seeds", ["Variant", *envs], rows, footer)
 
 
@@ -48,7 +48,7 @@ def _decimal(value: float) -> str:
     return _ABSENT if pd.isna(value) else f"{value:z.2f}" if abs(value) < 1000 else f"{value:.2g}"
 
 
-def _raw(value: float) -> str:
+def number(value: float) -> str:
     return _ABSENT if pd.isna(value) else f"{value:.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
 
 

@@ -77,5 +77,7 @@ class Manifest(Record):
     variants: dict[str, str]
     """For each label, how it differs from the baseline."""
     published: dict[str, float]
+    overrides: list[str] = []
+    """What `--set` changed in every variant."""
     envs: list[EnvEntry]
     entries: list[Entry]

@@ -168,7 +168,7 @@ def test_evaluation_changes_neither_the_weights_nor_the_normaliser():
             return observation + np.random.rand(), random.random() + torch.rand(1).item() * action, *rest
 
     plain, evaluated = (run(TINY_PPO, Careless, 300, evaluation=Evaluation(every=every)) for every in (None, 100))
-    assert [step for step, _ in evaluated.history.evaluations] == [128, 256, 300]
+    assert [step for step, _ in evaluated.history.evaluations] == [100, 200, 300]
     assert plain.history.evaluations[-1] == evaluated.history.evaluations[-1]
     torch.testing.assert_close(plain.agent.state_dict(), evaluated.agent.state_dict(), rtol=0, atol=0)
 

@@ -1,9 +1,14 @@
 """A recorded function, built and ready to call."""
 
+import contextlib
 import ctypes
-from collections.abc import Callable, Sequence
+import math
+import pickle
+import random
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +24,8 @@ class Executable:
 
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> None:
         copies = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in inputs]
-        recording, again = (record(lambda: function(*copies)) for _ in range(2))
+        with _no_draws():
+            recording, again = (record(lambda: function(*copies)) for _ in range(2))
         self._source = generate(fuse(recording.statements))
         _check_repeats(self._source, generate(fuse(again.statements)), recording.outputs)
         self._state = [block.memory for block in recording.state]
@@ -52,15 +58,32 @@ class Executable:
     def check_against(self, eager: Callable[[], Any]) -> None:
         """Compares one call, results and changed state alike, and undoes it."""
         before = [tensor.clone() for tensor in self._state]
-        effects = []
-        for call in (eager, self):
-            effects.append([tensor.detach().double().clone() for tensor in (*tensors_in(call()), *self._state)])
+
+        def effects(call: Callable[[], Any], nudge: float = 1) -> list[Tensor]:
+            for tensor in filter(torch.is_floating_point, self._state):
+                tensor.mul_(nudge)
+            found = [tensor.detach().double().clone() for tensor in (*tensors_in(call()), *self._state)]
             for tensor, original in zip(self._state, before, strict=True):
                 tensor.copy_(original)
-        for expected, actual in zip(*effects, strict=True):
-            # By norm, since Adam turns a gradient of rounding noise into a whole step for that one weight.
-            if expected.isfinite().all() and not (actual - expected).norm() <= 1e-2 * expected.norm() + 1e-4:
+            return found
+
+        for expected, actual, nudged in zip(effects(eager), effects(self), effects(eager, 1 + 3e-7), strict=True):
+            # By norm, since Adam turns a gradient of rounding noise into a whole step for that one weight; and with
+            # room for what rounding does to torch's own result, which is much where a policy's spread is tiny.
+            room = 1e-2 * expected.norm() + 1e-4 + 10 * (nudged - expected).norm().nan_to_num(math.inf)
+            if expected.isfinite().all() and not (actual - expected).norm() <= room:
                 raise UncompilableError("its compiled form gave another result than torch did")
+
+
+@contextlib.contextmanager
+def _no_draws() -> Iterator[None]:
+    """A branch on a random number could look the same in both recordings."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    yield
+    if random.getstate() != python_state or pickle.dumps(np.random.get_state()) != pickle.dumps(numpy_state):
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        raise UncompilableError("it draws random numbers in Python; pass them in as an argument")
 
 
 def _check_repeats(first: Source, second: Source, outputs: list[Tensor]) -> None:
