@@ -48,4 +48,7 @@ def package(session):
 @nox.session
 def benchmark(session):
     """Speed beside Stable-Baselines3. Run it on an idle machine; arguments choose rows by name."""
-    session.run("python", "tests/benchmarks/speed.py", *session.posargs)
+    with tempfile.TemporaryDirectory() as peers:
+        # Apart, since its own dependencies (OpenCV, pygame) are not needed to train and would clash with ours.
+        session.run("pip", "install", "--quiet", "--no-deps", "--target", peers, "srl-framework==1.4.6")
+        session.run("python", "tests/benchmarks/speed.py", *session.posargs, env={"PYTHONPATH": peers})

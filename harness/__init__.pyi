@@ -9,6 +9,7 @@ from .algorithms.sac import SAC as SAC
 from .algorithms.trpo import TRPO as TRPO
 from .algorithms.vpg import AdaptiveVPG as AdaptiveVPG
 from .algorithms.vppo import VPPO as VPPO
+from .conformance.suite import Conformance as Conformance
 from .engine.actor import Rollout as Rollout
 from .engine.algorithm import Agent as Agent, Algorithm as Algorithm
 from .engine.batches import minibatches as minibatches

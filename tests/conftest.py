@@ -10,6 +10,10 @@ from harness.cli.main import main
 torch.set_num_threads(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-presets", action="store_true", help="compile every preset, not one of each family")
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

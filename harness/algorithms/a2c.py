@@ -73,8 +73,8 @@ class A2C(Algorithm):
 
     @model_validator(mode="after")
     def _looks_within_the_batch(self) -> Self:
-        if self.horizon and self.lookahead and self.lookahead > self.horizon:
-            raise ValueError(f"a lookahead of {self.lookahead} needs a horizon at least as long, not {self.horizon}.")
+        if self.horizon and self.lookahead and self.lookahead >= self.horizon:
+            raise ValueError(f"lookahead must be below the horizon, {self.horizon}; None looks as far as that.")
         return self
 
     @property

@@ -12,7 +12,7 @@ from harness.engine.optimizers import Adam
 from harness.engine.run import Run
 from harness.envs.spaces import Spaces
 from harness.parts.actor_critic import ActorCritic
-from harness.parts.distributions import Categorical, Distribution, Noise
+from harness.parts.distributions import Categorical, Distribution, Noise, mapped
 from harness.parts.networks import MLP
 from harness.parts.returns import discounted_sums, later, next_values
 from harness.parts.reward_scaler import RewardScaler
@@ -153,4 +153,4 @@ def alternatives(policy: Distribution, noise: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def log_probs(policy: Distribution, actions: Tensor) -> Tensor:
-    return policy._make(part.expand(len(actions), -1, -1) for part in policy).log_prob(actions)
+    return mapped(lambda part: part.expand(len(actions), -1, -1), policy).log_prob(actions)

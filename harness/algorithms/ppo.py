@@ -13,7 +13,7 @@ from harness.engine.optimizers import Adam
 from harness.engine.run import Run
 from harness.envs.spaces import Spaces
 from harness.parts.actor_critic import ActorCritic
-from harness.parts.distributions import Distribution
+from harness.parts.distributions import Distribution, mapped
 from harness.parts.networks import MLP
 from harness.parts.objectives import Clip, Objective, Step
 from harness.parts.returns import GAE, Advantage, explained_variance, next_values, standardized
@@ -109,7 +109,7 @@ class PPO(Algorithm):
             agent.normalizer.update(rollout.observation, self.observation_variance_floor)
         # After the normaliser has moved, so that the ratio starts at 1.
         old_policy, old_value = agent(rollout.observation)
-        old_policy = old_policy._make(parameter.clone() for parameter in old_policy)
+        old_policy = mapped(torch.clone, old_policy)
         return Batch(rollout.observation, rollout.action, advantage, value_target, old_policy, old_value)
 
     def loss(self, agent: ActorCritic, batch: Batch) -> Tensor:

@@ -80,10 +80,8 @@ class GradientVariance(Reinforce):
         """All are weighted by γ^t, so that those without bias have one expectation."""
         with torch.no_grad():
             reward, cut, discount = episode.reward, episode.cut, self.gamma ** steps_since_start(episode.cut)
-            value, next_value = (
-                agent.value(episode.observation),
-                next_values(episode, agent.value(episode.next_observation)),
-            )
+            value = agent.value(episode.observation)
+            next_value = next_values(episode, agent.value(episode.next_observation))
             returns = n_step_returns(reward, next_value, cut, self.gamma)
             weights = {
                 "whole return": returns[0],

@@ -60,6 +60,8 @@ class SAC(Algorithm):
     def _deterministic_needs_noise(self) -> Self:
         if not self.stochastic and (self.entropy or not self.exploration):
             raise ValueError("a deterministic policy needs entropy=None and exploration=Exploration().")
+        if not self.stochastic and self.exploration and self.exploration.epsilon:
+            raise ValueError("exploration.epsilon is for discrete actions, which a deterministic policy cannot take.")
         return self
 
     def agent(self, spaces: Spaces) -> SquashedActorCritic:
@@ -160,4 +162,5 @@ class SAC(Algorithm):
 
 
 def least_q(critics: Iterable[Any], observation: Tensor, action: Tensor) -> Tensor:
-    return functools.reduce(torch.minimum, (critic.of_vector(observation, action) for critic in critics))
+    values: list[Tensor] = [critic.of_vector(observation, action) for critic in critics]
+    return functools.reduce(torch.minimum, values)

@@ -12,6 +12,7 @@ from harness.engine.optimizers import flat_gradient, flatten_weights
 from harness.engine.run import Run
 from harness.envs.spaces import Spaces
 from harness.parts.actor_critic import ActorCritic
+from harness.parts.distributions import mapped
 from harness.parts.fitted_critic import FittedCritic, PolicyBatch
 from harness.parts.networks import MLP
 from harness.parts.objectives import Step
@@ -78,7 +79,7 @@ class TRPO(Algorithm):
     def fisher_product(self, agent: ActorCritic, observation: Tensor, vector: Tensor) -> Tensor:
         """(F + damping I) v, where F is the Hessian of KL(π_old ‖ π) at π = π_old."""
         parameters, policy = agent.policy_parameters(), agent.policy(observation)
-        kl = policy._make(part.detach() for part in policy).kl(policy).mean()  # type: ignore[arg-type]
+        kl = mapped(torch.detach, policy).kl(policy).mean()  # type: ignore[arg-type]
         slope = flat_gradient(kl, parameters, create_graph=True)
         return flat_gradient((slope * vector).sum(), parameters) + self.damping * vector
 

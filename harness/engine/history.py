@@ -5,6 +5,7 @@ from array import array
 from typing import SupportsFloat
 
 import numpy as np
+from torch import Tensor
 
 from harness.envs.simulation import Doubles
 
@@ -28,7 +29,7 @@ class History:
         """Keeps each update's values, or where updates outnumber the bins, their means."""
         position = step * _DIAGNOSTIC_BINS // self._budget
         for name, given in values.items():
-            if math.isfinite(value := float(given)):
+            if math.isfinite(value := given.item() if isinstance(given, Tensor) else float(given)):
                 cell = self._diagnostics.setdefault(name, {}).setdefault(position, [0, 0.0, 0])
                 cell[:] = step, cell[1] + value, cell[2] + 1
 

@@ -40,7 +40,7 @@ class Normalizer(nn.Module):
         self.moments = Moments(size)
         self.register_buffer("shift", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
-        self.register_buffer("limit", torch.tensor(math.inf if clip is None else clip))
+        self.register_buffer("limit", torch.tensor(math.inf if clip is None else float(clip)))
 
     def update(self, observations: Tensor, variance_floor: float = 1e-8) -> None:
         self.moments.update(observations)

@@ -1,6 +1,7 @@
 """Distributions over actions, one for each row of a batch. They are tuples, so that a batch can hold them."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -62,6 +63,11 @@ class Gaussian(NamedTuple):
 
 
 Distribution = Categorical | Gaussian
+
+
+def mapped(function: Callable[[Tensor], Tensor], policy: Distribution) -> Distribution:
+    """The same kind of distribution, with the function applied to each of its parameters."""
+    return type(policy)(*map(function, policy))
 
 
 def log_tanh_slope(unsquashed: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from harness.engine.batches import minibatches
 from harness.engine.optimizers import Adam
 from harness.engine.run import Run
 from harness.parts.actor_critic import ActorCritic
-from harness.parts.distributions import Distribution
+from harness.parts.distributions import Distribution, mapped
 from harness.parts.returns import GAE, Advantage, explained_variance, next_values, standardized
 from harness.parts.reward_scaler import RewardScaler
 from harness.registry.config import Config, Count, Positive
@@ -45,16 +45,13 @@ class FittedCritic(Config):
 
         for rollout in run.rollouts(agent.sampling(), horizon):
             with torch.no_grad():
-                reward, value = (
-                    scaler(rollout) if self.scale_rewards else rollout.reward,
-                    agent.value(rollout.observation),
-                )
+                reward = scaler(rollout) if self.scale_rewards else rollout.reward
+                value = agent.value(rollout.observation)
                 next_value = next_values(rollout, agent.value(rollout.next_observation))
                 advantage = self.advantage(reward, value, next_value, rollout.cut, gamma)
                 if normalize_observations:
                     agent.normalizer.update(rollout.observation)
-                policy = agent.policy(rollout.observation)
-                policy = policy._make(parameter.clone() for parameter in policy)
+                policy = mapped(torch.clone, agent.policy(rollout.observation))
             weight = standardized(advantage) if self.normalize_advantages else advantage
             yield PolicyBatch(rollout.observation, rollout.action, weight, policy)
 

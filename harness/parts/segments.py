@@ -38,7 +38,7 @@ class Segments(Generic[Batch]):
 
 
 def _map(function: Callable[[Tensor], Tensor], batch: Any) -> Any:
-    return batch._make(_map(function, item) for item in batch) if isinstance(batch, tuple) else function(batch)
+    return function(batch) if isinstance(batch, Tensor) else batch._make(_map(function, item) for item in batch)
 
 
 def _columns(batch: Any) -> Iterator[Tensor]:

@@ -65,7 +65,7 @@ class Exploration(Config):
 
     std: Positive = 0.1
     before_tanh: bool = False
-    epsilon: Fraction = 0.1
+    epsilon: Fraction = 0.0
     """For discrete actions: the share that are uniform. The rest are the policy's samples."""
 
 

@@ -52,7 +52,8 @@ def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str) -> dict[
                     legend=False,
                     ax=axes,
                 )
-            _frame(axes, *scores.anchors.loc[env, ["random", "best"]])
+            typical = by_env[env].groupby("step")["return"].median().min() if env in by_env else math.inf
+            _frame(axes, scores.anchors["random"][env], scores.anchors["best"][env], typical)
             axes.set(title=env, xlabel="steps", ylabel=measure if position % columns == 0 else "")
         lines = [Line2D([], [], color=colors[variant], dashes=dashes[variant]) for variant in variants]
         legend_columns = math.ceil(len(variants) / _LEGEND_ROWS)
@@ -96,14 +97,14 @@ def _styled() -> Iterator[None]:
         yield
 
 
-def _frame(axes: Axes, random: float, best: float) -> None:
+def _frame(axes: Axes, random: float, best: float, typical_low: float) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlim(left=0)
     if best > random:
         # A run that ends far below random would flatten all the others.
         bottom, top = axes.dataLim.intervaly
-        if bottom < (floor := random - (best - random)):
-            axes.set_ylim(floor, max(top, best) + 0.05 * (best - random))
+        if bottom < (floor := 2 * min(random, typical_low) - best):
+            axes.set_ylim(floor, max(top, best) + 0.03 * (best - floor))
         axes.axhline(random, color="0.5", linewidth=0.8, zorder=1)
 
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from statistics import geometric_mean, median
 
 import gymnasium as gym
@@ -13,7 +14,7 @@ import stable_baselines3 as sb3
 import torch
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from harness import PPO, Env, Evaluation, preset
+from harness import A2C, DQN, PPO, SAC, Env, Evaluation, Memory, preset
 from harness.engine.training import train
 from harness.envs.mujoco_steps import MUJOCO_STEPS
 from harness.envs.task import resolve
@@ -104,6 +105,54 @@ def ppo_cartpole():
         show(f"PPO, CartPole{work}", our_time, their_time, their_time / our_time, target)
 
 
+def compare(work, target, algorithm, env, steps, measure_theirs):
+    task = resolve(Env(env))
+    ours(algorithm, task, steps)
+    our_time, their_time = in_turn(lambda: ours(algorithm, task, steps), lambda: measure_theirs(task, steps))
+    show(work, our_time, their_time, their_time / our_time, target)
+
+
+def a2c():
+    """Stable-Baselines3's defaults, which have one environment and scale nothing."""
+    config = A2C(actors=1, anneal_learning_rate=False, scale_rewards=False, normalize_observations=False)
+    compare("A2C, CartPole", "15x", config, "CartPole-v1", 20_000, partial(theirs, sb3.A2C))
+
+
+def dqn():
+    """Stable-Baselines3's defaults."""
+    schedule = {"learning_rate": 1e-4, "anneal_learning_rate": False, "epsilon_share": 0.1, "target_interval": 10_000}
+    config = DQN(memory=Memory(batch=32, warm_up=100), update_interval=4, loss="huber", **schedule)
+    compare("DQN, CartPole", "8x", config, "CartPole-v1", 30_000, partial(theirs, sb3.DQN))
+
+
+def sac():
+    for width, steps, target in ((64, 4000, "8x"), (256, 2000, "1.8x")):
+        config = SAC(memory=Memory(batch=width, warm_up=100)).replace({"network.hidden": (width, width)})
+        peer = partial(theirs, sb3.SAC, batch_size=width, policy_kwargs={"net_arch": [width, width]})
+        compare(f"SAC, Pendulum, {width}-{width}, batch {width}", target, config, "Pendulum-v1", steps, peer)
+
+
+def vppo():
+    """The defaults of the author's package, which the benchmark session installs."""
+    import srl
+    from srl.algorithms import ppo_v
+
+    def authors(task, steps):
+        torch.set_num_threads(1)
+        settings = ppo_v.Config()
+        settings.memory.compress = False
+        runner = srl.Runner(task.spec.id, settings)
+        runner.set_device("CPU")
+        runner.set_seed(0)
+        runner.train(max_steps=1, enable_progress=False)
+        start = time.perf_counter()
+        runner.train(max_steps=steps, enable_progress=False)
+        return 1e6 * (time.perf_counter() - start) / steps
+
+    config = preset("vppo-post").replace(loss="huber", shared_network=True, random_std=0.5)
+    compare("V-PPO, Pendulum, against srl-framework", "10x", config, "Pendulum-v1", 8000, authors)
+
+
 def command_seconds(arguments, **environment):
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
@@ -129,7 +178,7 @@ def start_up():
     print(f"Building one new update: {build:.1f} s. --help: {command_seconds('--help'):.2f} s.")
 
 
-ROWS = {row.__name__: row for row in (ppo_mujoco, ppo_cartpole, jobs, start_up)}
+ROWS = {row.__name__: row for row in (ppo_mujoco, ppo_cartpole, a2c, dqn, sac, vppo, jobs, start_up)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(ROWS):

@@ -1,0 +1,34 @@
+"""Can SAC do without its target network, its second critic and its entropy, given the alignment term?
+
+All share NoT-SAC's discount, learning rate and memory, with 64-64 networks. The report sets predicted Q against the
+realised return. A variant with entropy counts that in its Q, and not in the return.
+"""
+
+from harness import Evaluation, Experiment, preset
+
+PARTS = ("entropy", "target", "exploration", "double_q", "smoothing", "policy_delay", "stochastic", "alignment", "loss")
+
+not_sac = preset("not-sac-post").replace({"network.hidden": (64, 64)})
+ddpg, td3, sac = (
+    not_sac.replace({part: getattr(preset(name), part) for part in PARTS}) for name in ("ddpg", "td3", "sac")
+)
+steps = [part for part in PARTS if getattr(sac, part) != getattr(not_sac, part)]
+
+experiment = Experiment(
+    variants={
+        "DDPG": ddpg,
+        "TD3": td3,
+        "SAC": sac,
+        "NoT-SAC": not_sac,
+        **{f"SAC, NoT-SAC's {part}": sac.replace({part: getattr(not_sac, part)}) for part in steps},
+        **{f"NoT-SAC, SAC's {part}": not_sac.replace({part: getattr(sac, part)}) for part in steps},
+        "NoT-SAC, bootstrapped": not_sac.replace({"alignment.bootstrap": True}),
+        "the not-sac preset": preset("not-sac").replace({"network.hidden": (64, 64)}),
+    },
+    baseline="NoT-SAC",
+    envs=["Pendulum-v1"],
+    seeds=10,
+    steps=40_000,
+    score="evaluation",
+    evaluation=Evaluation(every=2000),
+)

@@ -1,0 +1,1 @@
+"""Checks that any algorithm should pass, ours and yours alike."""

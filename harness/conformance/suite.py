@@ -1,0 +1,144 @@
+"""The checks themselves. Each runs in this process, on every kind of action that the algorithm takes."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from harness.conformance.switches import changed_copies
+from harness.engine.algorithm import Algorithm
+from harness.engine.evaluation import global_generators
+from harness.engine.training import Outcome, train
+from harness.envs.known_answers import Eventful, Fork, MatchTheSign, OddSpaces, StayOrLeave
+from harness.envs.task import Task, resolve
+from harness.registry.config import Config
+from harness.registry.errors import InputError, unknown
+from harness.registry.experiment import Env, Evaluation
+from harness.registry.trial import EngineName, Trial
+
+
+@dataclass(frozen=True)
+class Conformance:
+    """Give it a small config with a high learning rate, so that the budgets can be short."""
+
+    algorithm: Algorithm
+    learning_steps: int = 4000
+    """Enough to solve a task of one or two steps."""
+    short_steps: int = 200
+    """Enough for a few updates."""
+    bootstraps: bool = True
+    """False for a method that takes a time limit as the end, as Monte Carlo ones do."""
+
+    checks: ClassVar[tuple[str, ...]] = (
+        "best_action",
+        "delayed_reward",
+        "time_limits",
+        "odd_spaces",
+        "same_seed",
+        "compiled_equals_eager",
+        "switches",
+    )
+
+    def run(self, *names: str) -> None:
+        """Runs the named checks, or all. Raises `AssertionError` with every fault found."""
+        for name in set(names) - set(self.checks):
+            raise unknown("check", name, self.checks)
+        faults = [f"{name}: {fault}" for name in names or self.checks for fault in getattr(self, f"_{name}")()]
+        if faults:
+            raise AssertionError("\n".join(faults))
+
+    def _best_action(self) -> list[str]:
+        return self._reaches(MatchTheSign, 1, within=0.05)
+
+    def _delayed_reward(self) -> list[str]:
+        return self._reaches(Fork, 1, within=0.05)
+
+    def _time_limits(self) -> list[str]:
+        return self._reaches(StayOrLeave, 0.8 if self.bootstraps else 1, within=0.05)
+
+    def _odd_spaces(self) -> list[str]:
+        return self._reaches(OddSpaces, 1, within=0.2)
+
+    def _same_seed(self) -> list[str]:
+        faults = []
+        for task in self._tasks(Eventful):
+            first, watched, other = (
+                _weights(self._train(task, self.short_steps, seed=seed, every=every))
+                for seed, every in ((0, None), (0, self.short_steps // 3), (1, None))
+            )
+            if not torch.equal(first, watched):
+                faults.append(f"with {task.spaces.kind} actions, one seed gave two results.")
+            if torch.equal(first, other):
+                faults.append(f"with {task.spaces.kind} actions, two seeds gave one result.")
+        return faults
+
+    def _compiled_equals_eager(self) -> list[str]:
+        faults = []
+        for task in self._tasks(Eventful):
+            compiled, eager = (self._train(task, self.short_steps, engine=engine) for engine in ("compiled", "eager"))
+            with global_generators(0, "weights"):
+                start = torch.nn.utils.parameters_to_vector(self.algorithm.agent(task.spaces).parameters()).detach()
+            gap = (_weights(compiled) - _weights(eager)).norm() / (_weights(eager) - start).norm()
+            faults += compiled.history.notes
+            if not gap < 0.01:
+                faults.append(f"with {task.spaces.kind} actions, the engines differ by {gap:.0%} of what was learned.")
+        return faults
+
+    def _switches(self) -> list[str]:
+        usual = [(task, _weights(self._train(task, self.short_steps))) for task in self._tasks(Eventful)]
+
+        def differs(config: Config) -> bool:
+            for task, weights in usual:
+                with contextlib.suppress(InputError):
+                    if not torch.equal(weights, _weights(self._train(task, self.short_steps, algorithm=config))):
+                        return True
+            return False
+
+        copies = {path: list(changed_copies(self.algorithm, path)) for path, _ in self.algorithm.leaves()}
+        return [
+            f"{path} changes nothing." for path, changed in copies.items() if changed and not any(map(differs, changed))
+        ]
+
+    def _reaches(self, env: type, expected: float, *, within: float) -> list[str]:
+        faults = []
+        for task in self._tasks(env):
+            outcome = self._train(task, self.learning_steps, episodes=20)
+            where = f"on {env.__name__} with {task.spaces.kind} actions"
+            if outcome.divergence:
+                faults.append(f"{where}, {outcome.divergence}.")
+            elif abs((score := outcome.history.evaluations[-1][1]) - expected) > within:
+                faults.append(f"{where}, the greedy return is {score:.3f} and not {expected}.")
+        return faults
+
+    def _tasks(self, env: type) -> list[Task]:
+        tasks, refusals = [], []
+        for continuous in (False, True):
+            task = resolve(Env(env, options={"continuous": continuous}))
+            try:
+                self.algorithm.checked_agent(task.spaces)
+                tasks.append(task)
+            except InputError as error:
+                refusals.append(error)
+        if not tasks:
+            raise refusals[0]
+        return tasks
+
+    def _train(
+        self,
+        task: Task,
+        steps: int,
+        *,
+        algorithm: Config | None = None,
+        seed: int = 0,
+        engine: EngineName = "eager",
+        episodes: int = 1,
+        **evaluation: Any,
+    ) -> Outcome:
+        plan = Evaluation(episodes=episodes, **evaluation)
+        return train(Trial(algorithm or self.algorithm, task.identity, seed, steps, plan, engine), task)
+
+
+def _weights(outcome: Outcome) -> Tensor:
+    return torch.nn.utils.parameters_to_vector(outcome.agent.parameters()).detach()

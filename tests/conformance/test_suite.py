@@ -1,0 +1,51 @@
+"""The suite finds the faults that it is there for."""
+
+import itertools
+
+import pytest
+from quick import quick
+
+from harness import PPO, Clip, Conformance, Objective
+
+CONFIG, STEPS = quick("ppo")
+
+
+class Backwards(Objective):
+    def __call__(self, step):
+        return -Clip()(step)
+
+
+class Unseeded(Objective):
+    def __call__(self, step, calls=itertools.count()):  # noqa: B008 (the fault)
+        return step.ratio * step.advantage + 1e-3 * next(calls) * step.kl
+
+
+class Branching(Objective):
+    def __call__(self, step):
+        return Clip()(step) if step.ratio.mean() > 0 else step.ratio
+
+
+class NeverEnds(PPO):
+    def prepare(self, agent, rollout, scaler):
+        return super().prepare(agent, rollout._replace(terminated=0 * rollout.terminated), scaler)
+
+
+class Unread(PPO):
+    forgotten: float = 0.3
+
+
+@pytest.mark.parametrize(
+    ("config", "check", "fault"),
+    [
+        (CONFIG.replace(objective=Backwards()), "best_action", "greedy return"),
+        (CONFIG.replace(objective=Backwards()), "delayed_reward", "greedy return"),
+        (CONFIG.replace(bootstrap_time_limits=False), "time_limits", "1.000 and not 0.8"),
+        (NeverEnds(**dict(CONFIG)), "time_limits", "1.000 and not 0.8"),
+        (CONFIG.replace(objective=Unseeded()), "same_seed", "one seed gave two results"),
+        (CONFIG.replace(objective=Branching()), "compiled_equals_eager", "ran on the eager engine"),
+        (Unread(**dict(CONFIG)), "switches", "^switches: forgotten changes nothing.$"),
+    ],
+)
+def test_a_fault_is_found(config, check, fault):
+    with pytest.raises(AssertionError, match=fault):
+        Conformance(config, learning_steps=STEPS).run(check)

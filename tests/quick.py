@@ -1,0 +1,33 @@
+"""Each preset with its size and its pace changed, so that it learns a toy task in a second."""
+
+from harness import A2C, ACER, CEM, DQN, PPO, SAC, TRPO, VPPO, AdaptiveVPG, Reinforce, preset
+
+_REPLAY = {"memory.batch": 32, "memory.warm_up": 100, "gamma": 0.5}
+# For each class: changes, and the steps that it needs in order to learn.
+_QUICK = {
+    Reinforce: ({"learning_rate": 0.05, "episodes": 32, "gamma": 0.5}, 8000),
+    A2C: ({"learning_rate": 0.02, "gamma": 0.5, "optimizer": "adam"}, 8000),
+    ACER: ({"learning_rate": 0.01, "gamma": 0.5, "horizon": 8, "warm_up": 64, "replay_ratio": 1}, 2400),
+    TRPO: ({"horizon": 64, "max_kl": 0.02, "gamma": 0.5, "critic.learning_rate": 0.05}, 3200),
+    AdaptiveVPG: (
+        {"horizon": 64, "target_kl": 0.02, "learning_rate": 0.01, "gamma": 0.5, "critic.learning_rate": 0.01},
+        3000,
+    ),
+    CEM: ({"population": 40}, 3000),
+    PPO: ({"horizon": 64, "minibatch": 32, "epochs": 2, "learning_rate": 0.02, "gamma": 0.5}, 3000),
+    VPPO: ({**_REPLAY, "learning_rate": 0.003, "value_layers": (16,)}, 800),
+    DQN: ({**_REPLAY, "learning_rate": 0.02, "update_interval": 2}, 800),
+    SAC: ({**_REPLAY, "learning_rate": 0.01}, 700),
+}
+
+
+def quick(name):
+    """The config, and its budget."""
+    config = preset(name)
+    changes, steps = _QUICK[type(config)]
+    leaves = dict(config.leaves())
+    only_if_there = {"target.rate": 0.1, "target_interval": 40, "action_embedding": 8}
+    changes = {"network.hidden": (16,), **changes, **{path: v for path, v in only_if_there.items() if leaves.get(path)}}
+    if name == "td-actor-critic":  # forty times the updates
+        changes, steps = changes | {"learning_rate": 0.005}, 1500
+    return config.replace(changes), steps
