@@ -58,18 +58,18 @@ class DQN(Algorithm):
     target_interval: Count | None = 500
     """Environment steps between copies into the target network. With None there is none."""
     alignment: Alignment | None = None
-    loss: Loss = "huber"
+    loss: Loss = "squared"
 
     epsilon_start: Fraction = 1.0
     epsilon: Fraction = 0.05
-    epsilon_share: Fraction = 0.2
+    epsilon_share: Fraction = 0.5
     """The share of the run over which exploration falls from `epsilon_start` to `epsilon`."""
 
-    memory: Memory = Memory(size=100_000, batch=64)
-    update_interval: Count = 4
+    memory: Memory = Memory(size=10_000, batch=128)
+    update_interval: Count = 10
     network: MLP = MLP(activation="relu", init="torch")
     gamma: Fraction = 0.99
-    learning_rate: Positive = 5e-4
+    learning_rate: Positive = 2.5e-4
     anneal_learning_rate: bool = True
     max_grad_norm: Positive | None = 10.0
 

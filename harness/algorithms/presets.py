@@ -124,7 +124,12 @@ PRESETS = {
         "Twin delayed DDPG.",
     ),
     "sac": Preset(SAC(), "Soft actor-critic, with a tuned entropy weight."),
-    "not-sac": Preset(_NOT_SAC_POST, "SAC with no target network or entropy, with the settings that measured best."),
+    "not-sac": Preset(
+        _NOT_SAC_POST.replace(
+            loss="squared", alignment=Alignment(bootstrap=True), saturation_weight=0.1, learning_rate=1e-3
+        ),
+        "SAC with no target network or entropy, with the settings that measured best.",
+    ),
     "not-sac-post": Preset(_NOT_SAC_POST, "NoT-SAC as its author's post gives it."),
 }
 

@@ -30,7 +30,7 @@ def present(title: str, rows: pd.DataFrame) -> Measurement:
     if is_curve:
         shown = rows[rows[x] == rows.groupby(["variant", "env"])[x].transform("max")]
     groups = shown.astype(dict.fromkeys(names, float)).groupby(["variant", "env", x], sort=False)[names]
-    means, counts = groups.mean().reset_index(), groups.size()
+    means, counts = groups.mean(skipna=False).reset_index(), groups.size()
     cells = [
         [f"{variant} on {env}" if is_curve else f"{place} ({variant} on {env})", *map(number, values), str(count)]
         for (variant, env, place, *values), count in zip(means.itertuples(index=False), counts, strict=True)

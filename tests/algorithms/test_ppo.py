@@ -179,5 +179,6 @@ def test_an_objective_of_the_wrong_shape_is_an_error():
         run(TINY_PPO.replace(objective=Column()), "Pendulum-v1", 64)
 
 
-def test_a_runaway_learning_rate_diverges():
-    assert "not finite" in run(TINY_PPO.replace(learning_rate=1e30), "Pendulum-v1", 640).divergence
+@pytest.mark.parametrize("objective", [harness.Clip(), harness.AdaptiveKL()])
+def test_a_runaway_learning_rate_diverges(objective):
+    assert "not finite" in run(TINY_PPO.replace(learning_rate=1e30, objective=objective), "Pendulum-v1", 640).divergence

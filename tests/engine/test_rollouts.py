@@ -173,6 +173,12 @@ def test_evaluation_changes_neither_the_weights_nor_the_normaliser():
     torch.testing.assert_close(plain.agent.state_dict(), evaluated.agent.state_dict(), rtol=0, atol=0)
 
 
+def test_a_step_within_a_rollout_is_evaluated_with_the_policy_that_played_it():
+    ppo = TINY_PPO.replace(anneal_learning_rate=False)
+    longer = run(ppo, "Pendulum-v1", 256, evaluation=Evaluation(episodes=1, every=100))
+    assert dict(longer.history.evaluations)[100] == dict(run(ppo, "Pendulum-v1", 64).history.evaluations)[64]
+
+
 def test_evaluation_is_greedy_on_a_fixed_set_of_whole_episodes():
     outcome = run(TINY_PPO, "CartPole-v1", 256, evaluation=Evaluation(episodes=5))
     env, total = gym.make("CartPole-v1"), 0

@@ -18,6 +18,8 @@ from harness.registry.notation import differences, parse_settings, spell
         ({"objective": Clip}, r"write Clip\(\), with the brackets"),
         ({"objective": MLP()}, "instance of Objective"),
         ({"objective.beta": 1}, "Unknown Clip field 'beta'"),
+        ({"objective": {"epsilon": 0.1}}, "name a class"),
+        ({"epsilon": 0.1}, "Did you mean 'objective.epsilon'"),
         ({"gamma.x": 1}, "has no fields"),
         ({"network.hidden": (64, 0)}, "MLP.hidden cannot be 0"),
     ],
@@ -69,10 +71,22 @@ def test_printed_differences_can_be_typed_back(name):
     assert type(config)().replace(typed) == config
 
 
+def test_a_config_holds_nothing_that_its_key_would_miss():
+    with pytest.raises(InputError, match="missing from a trial's key"):
+
+        class Hidden(Clip):
+            _weight: float = 2.0
+
+    with pytest.raises(InputError, match="frozen"):
+        Clip().calls = 1
+
+
 def test_grid():
     variants = grid(PPO(), {"epochs": (1, 2), "objective.epsilon": (0.1, 0.3)})
     assert len(variants) == 4
     assert variants["epochs=2 objective.epsilon=0.1"] == PPO(epochs=2, objective=Clip(epsilon=0.1))
+    with pytest.raises(InputError, match="goes in a list"):
+        grid(PPO(), {"network.hidden": (64, 64)})
 
 
 def test_leave_one_out():
@@ -87,3 +101,5 @@ def test_factorial():
     assert variants == {"base": PPO(), "a": PPO(epochs=1), "b": PPO(gamma=0.5), "a + b": PPO(epochs=1, gamma=0.5)}
     with pytest.raises(InputError, match="both set epochs"):
         factorial(PPO(), {"a": {"epochs": 1}, "b": {"epochs": 2}})
+    with pytest.raises(InputError, match=r"both set objective\.epsilon"):
+        factorial(PPO(), {"a": {"objective": FixedKL()}, "b": {"objective.epsilon": 0.1}})

@@ -78,6 +78,39 @@ def test_editing_a_users_code_changes_the_key(tmp_path, edit):
     assert first_key(tmp_path, USERS_FILE.replace(*edit)) != first_key(tmp_path, USERS_FILE)
 
 
+INDIRECT = """
+    import gymnasium as gym
+    from harness import PPO, Config, Experiment, Objective
+
+    class Inner(Config):
+        scale: float = 2.0
+
+    class Mine(Objective):
+        def __call__(self, step):
+            from toolbox import terms
+
+            return Inner().scale * terms.surrogate(step)
+
+    gym.registry.pop("Short-v0", None)
+    gym.register("Short-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=50)
+
+    def short_pole():
+        return gym.make("Short-v0")
+
+    experiment = Experiment(variants={"mine": PPO(objective=Mine())}, envs=[short_pole], steps=10, seeds=1)
+"""
+
+
+@pytest.mark.parametrize("edit", [("= 2.0", "= 3.0"), ("=50", "=51"), ("step.ratio", "-step.ratio")])
+def test_so_does_editing_a_default_a_registration_or_a_module_imported_late(tmp_path, edit):
+    def key(old="", new=""):
+        (tmp_path / "toolbox").mkdir(exist_ok=True)
+        (tmp_path / "toolbox/terms.py").write_text("def surrogate(step): return step.ratio".replace(old, new))
+        return first_key(tmp_path, INDIRECT.replace(old, new))
+
+    assert key() == key() != key(*edit)
+
+
 def test_comments_other_variants_and_the_files_name_do_not(tmp_path):
     edited = USERS_FILE.replace("SCALE = 2", "# why\n    SCALE = 2").replace("())}", '()), "plain": PPO()}')
     assert first_key(tmp_path, edited, "renamed") == first_key(tmp_path, USERS_FILE)

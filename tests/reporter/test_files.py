@@ -33,6 +33,11 @@ def test_the_files_have_the_documented_columns_at_full_precision():
     assert dict(zip(report.normalized.header, report.normalized.rows[0], strict=True))["Published"] == "0.82"
 
 
+def test_settings_from_the_command_line_are_named():
+    report = write_report(store({"a": {"E": [1, 2]}}, {"E": 0}, overrides=["gamma=0.5"]), "study")
+    assert report.notes == ["Every variant ran with gamma=0.5, whatever its label says."]
+
+
 def test_a_report_is_rebuilt_to_the_byte_without_torch():
     folder = write_report(store({"a": {"E": [1, 2, 5]}}, {"E": 0}), "study").folder
     before = {path: path.read_bytes() for path in folder.iterdir()}

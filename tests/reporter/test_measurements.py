@@ -1,0 +1,33 @@
+import pandas as pd
+from stored import store
+
+from harness.reporter.report import write_report
+
+
+def report_of(*rows_by_seed, title="Q and G"):
+    runs = [{"score": 1, "measurements": {title: rows}} for rows in rows_by_seed]
+    return write_report(store({"a": {"E": runs}}, {"E": 0}), "study")
+
+
+def test_a_curve_has_a_figure_and_its_last_point_in_the_table():
+    report = report_of(*([{"step": 10, "q": 0}, {"step": 20, "q": q}] for q in (1, 2)))
+    assert report.measurements[0].table.rows == [["a on E", "20", "1.5", "2"]]
+    assert pd.read_csv(report.folder / "measured-q-and-g.csv")["q"].tolist() == [0, 1, 0, 2]
+    assert (report.folder / "measured-q-and-g.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_named_rows_are_averaged_over_seeds():
+    report = report_of(*([{"kind": "x", "variance": v}, {"kind": "y", "variance": 10 * v}] for v in (1, 3)))
+    assert report.measurements[0].table.rows == [["x", "2", "2"], ["y", "20", "2"]]
+
+
+def test_a_value_that_was_not_finite_is_not_averaged_away():
+    report = report_of([{"kind": "x", "q": 1}], [{"kind": "x", "q": None}])
+    assert report.measurements[0].table.rows == [["x", "-", "2"]]
+
+
+def test_a_title_stays_out_of_paths_and_old_files_go():
+    report_of([{"kind": "x", "q": 1}])
+    folder = report_of([{"kind": "x", "q": 1}], title="../<b>").folder
+    assert [path.name for path in folder.glob("measured-*")] == ["measured-b.csv"]
+    assert "<b>" not in (folder / "report.html").read_text()
