@@ -6,7 +6,7 @@ _REPLAY = {"memory.batch": 32, "memory.warm_up": 100, "gamma": 0.5}
 # For each class: changes, and the steps that it needs in order to learn.
 _QUICK = {
     Reinforce: ({"learning_rate": 0.05, "episodes": 32, "gamma": 0.5}, 8000),
-    A2C: ({"learning_rate": 0.02, "gamma": 0.5, "optimizer": "adam"}, 8000),
+    A2C: ({"learning_rate": 0.02, "gamma": 0.5, "optimizer": "adam", "scale_rewards": False}, 8000),
     ACER: ({"learning_rate": 0.01, "gamma": 0.5, "horizon": 8, "warm_up": 64, "replay_ratio": 1}, 2400),
     TRPO: ({"horizon": 64, "max_kl": 0.02, "gamma": 0.5, "critic.learning_rate": 0.05}, 3200),
     AdaptiveVPG: (
@@ -17,7 +17,7 @@ _QUICK = {
     PPO: ({"horizon": 64, "minibatch": 32, "epochs": 2, "learning_rate": 0.02, "gamma": 0.5}, 3000),
     VPPO: ({**_REPLAY, "learning_rate": 0.003, "value_layers": (16,)}, 800),
     DQN: ({**_REPLAY, "learning_rate": 0.02, "update_interval": 2}, 800),
-    SAC: ({**_REPLAY, "learning_rate": 0.01}, 700),
+    SAC: ({**_REPLAY, "learning_rate": 0.003}, 1200),
 }
 
 
@@ -30,4 +30,13 @@ def quick(name):
     changes = {"network.hidden": (16,), **changes, **{path: v for path, v in only_if_there.items() if leaves.get(path)}}
     if name == "td-actor-critic":  # forty times the updates
         changes, steps = changes | {"learning_rate": 0.005}, 1500
+    if name.startswith("not-sac"):  # its fixed noise has to reach both ends of the range from one
+        changes |= {"exploration.std": 1}
+    if name in ("q-actor-critic", "advantage-actor-critic"):  # Q must find its peak before the policy has passed it
+        changes, steps = (
+            changes | {"network.hidden": (32, 32), "network.activation": "relu", "learning_rate": 0.003},
+            20_000,
+        )
+    if name == "vppo":
+        changes |= {"policy_layers": (16,)}
     return config.replace(changes), steps

@@ -13,7 +13,7 @@ from harness.engine.run import Run
 from harness.envs.spaces import Spaces
 from harness.parts.actor_critic import ActorCritic
 from harness.parts.distributions import Categorical, Distribution, Noise, mapped
-from harness.parts.networks import MLP
+from harness.parts.networks import MLP, AsPlayed
 from harness.parts.returns import discounted_sums, later, next_values
 from harness.parts.reward_scaler import RewardScaler
 from harness.parts.segments import Segments
@@ -35,6 +35,7 @@ class Dueling(ActorCritic):
         super().__init__(spaces, network, observation_clip=10)
         inputs, size = spaces.observation_size, spaces.action_size
         self.advantage = network.whole(inputs, size) if spaces.discrete else network.whole(inputs + size, 1)
+        self.as_played = AsPlayed(spaces)
 
     def advantages(self, observation: Tensor, actions: Tensor) -> Tensor:
         """A(s, a) for a stack of actions in each state."""
@@ -42,7 +43,7 @@ class Dueling(ActorCritic):
         if self.log_std is None:
             values: Tensor = self.advantage(inputs).expand(len(actions), -1, -1).gather(-1, actions.long())
         else:
-            values = self.advantage(torch.cat([inputs.expand(len(actions), -1, -1), actions], -1))
+            values = self.advantage(torch.cat([inputs.expand(len(actions), -1, -1), self.as_played(actions)], -1))
         return values.squeeze(-1)
 
 

@@ -84,7 +84,8 @@ PRESETS = {
     "q-actor-critic": Preset(A2C(signal="q"), "The policy gradient weighted by a learned Q(s, a)."),
     "advantage-actor-critic": Preset(A2C(signal="q-minus-v"), "The same, weighted by Q(s, a) - V(s)."),
     "td-actor-critic": Preset(
-        A2C(signal="td-v", actors=1, horizon=1), "Weighted by the TD error, with an update at every step."
+        A2C(signal="td-v", actors=1, horizon=1, entropy_weight=0.05),
+        "Weighted by the TD error, with an update at every step.",
     ),
     "a2c": Preset(A2C(), "Advantage actor-critic: 5-step returns from 8 actors."),
     "a2c-trust-region": Preset(A2C(trust_region=TrustRegion()), "A2C with ACER's trust region."),

@@ -118,9 +118,9 @@ class SAC(Algorithm):
                 run.log(value_loss=update_critics(self, batch, draws))
                 if updates % self.policy_delay == 0:
                     entropy, weight, saturated = update_policy(self, batch, draws).tolist()
-                    run.log(
-                        saturated=saturated, **{"entropy": entropy, "entropy_weight": weight} if self.entropy else {}
-                    )
+                    run.log(saturated=saturated)
+                    if self.entropy:
+                        run.log(entropy=entropy, entropy_weight=weight)
 
     def critic_loss(
         self, agent: SquashedActorCritic, policy: Policy, critics: Iterable[Any], batch: Transitions, noise: Tensor

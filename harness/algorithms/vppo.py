@@ -64,10 +64,10 @@ class VPPO(Algorithm):
     clip: Positive = 0.1
     advantage_from: Literal["current", "collection"] = "current"
     """Which V the advantage is computed from: the present one, or that of when the step was taken."""
-    importance_weight: Literal["target", "error"] | None = "target"
+    importance_weight: Literal["target", "error"] | None = None
     """What ρ multiplies in the value terms. On the error, it is truncated at 1."""
-    alignment: Alignment | None = Alignment()
-    loss: Loss = "squared"
+    alignment: Alignment | None = Alignment(weight=0.2)
+    loss: Loss = "huber"
     joint_ratio: bool = False
     """Whether ρ is that of the whole action, or there is one for each axis."""
     stop_gradients: bool = True
@@ -82,8 +82,8 @@ class VPPO(Algorithm):
 
     memory: Memory = Memory(size=100_000, batch=64)
     network: MLP = MLP(activation="relu", init="he")
-    shared_network: bool = False
-    policy_layers: tuple[Count, ...] = ()
+    shared_network: bool = True
+    policy_layers: tuple[Count, ...] = (64,)
     value_layers: tuple[Count, ...] = (64,)
     gamma: Fraction = 0.95
     learning_rate: Positive = 2e-4

@@ -50,7 +50,7 @@ class Endless(_Toy):
 class MatchTheSign(_Toy):
     """One step, from state -1 or 1. The best return is 1.
 
-    The best action is 0 or 1 in turn, or if continuous, half the state.
+    The best action is 0 or 1 in turn, or if continuous, a quarter of the state.
     """
 
     def _start(self) -> float:
@@ -59,7 +59,7 @@ class MatchTheSign(_Toy):
     def step(self, action: Any) -> Step:
         if isinstance(self.action_space, gym.spaces.Discrete):
             return self._arrive(0.0, float(action == (self.state > 0)), terminated=True)
-        return self._arrive(0.0, 1 - float(action[0] - self.state / 2) ** 2, terminated=True)
+        return self._arrive(0.0, 1 - float(2 * action[0] - self.state / 2) ** 2, terminated=True)
 
 
 def _is_second(action: Any) -> bool:
@@ -83,10 +83,12 @@ class StayOrLeave(_Toy):
     """One state, with a time limit of one step. Staying pays 0.8, and leaving pays 1 and terminates as time runs out.
 
     A learner stays only if it bootstraps at a time limit and does not at a termination, given a gamma over 0.2.
+    A continuous action sets the chance of staying, so that Q has a slope to climb.
     """
 
     def step(self, action: Any) -> Step:
-        stays = _is_second(action)
+        continuous = isinstance(self.action_space, gym.spaces.Box)
+        stays = _is_second(action - self.np_random.uniform(-1, 1) if continuous else action)
         return self._arrive(-1.0, 0.8 if stays else 1.0, terminated=not stays, truncated=True)
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+import numpy as np
 import torch
 from pydantic import field_validator
 from torch import Tensor, nn
@@ -59,6 +60,21 @@ def _linear(inputs: int, outputs: int, init: str, gain: float) -> nn.Linear:
     return layer
 
 
+class AsPlayed(nn.Module):
+    """Clips a Gaussian's action as it was clipped on its way out, so that a critic has no slope past the bounds."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        for name, bound, scaled in zip(("low", "high"), spaces.bounds, (-1, 1), strict=True):
+            self.register_buffer(name, torch.tensor(np.where(spaces.bounded_axes, scaled, bound)), persistent=False)
+
+    def forward(self, action: Tensor) -> Tensor:
+        return action.maximum(self.low).minimum(self.high)
+
+
 class ActionValue(nn.Module):
     """Q(s, a). With an `embedding`, the action passes through a layer of its own before it joins the state."""
 
@@ -69,11 +85,13 @@ class ActionValue(nn.Module):
         size = spaces.action_size
         self.embed = nn.Sequential(nn.Linear(size, embedding), nn.SiLU()) if embedding else nn.Identity()
         self.layers = network.whole(inputs + (embedding or size), 1)
+        self.as_played = AsPlayed(spaces)
         self.register_buffer("choices", torch.arange(float(size)) if spaces.discrete else None, persistent=False)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """Of an action as it is stored."""
-        return self.of_vector(state, action if self.choices is None else (action == self.choices).float())
+        vector = self.as_played(action) if self.choices is None else (action == self.choices).float()
+        return self.of_vector(state, vector)
 
     def of_vector(self, state: Tensor, action: Tensor) -> Tensor:
         """Of a continuous action, or of a weight for each discrete one."""
