@@ -1,4 +1,7 @@
-"""Does V-PPO learn without PPO's tricks, and even from random data? Which of its parts does it need?"""
+"""Does V-PPO learn without PPO's tricks, and even from random data? Which of its parts does it need?
+
+Pendulum's action has one axis, so there the joint ratio changes nothing: add --envs Hopper-v5 for that.
+"""
 
 from harness import MLP, PPO, Evaluation, Experiment, preset
 
@@ -30,7 +33,12 @@ experiment = Experiment(
         "collection-time V": post.replace(advantage_from="collection"),
         "small memory": post.replace({"memory.size": 2000}),
         "no squashing": post.replace(squash=False),
-        "joint ratio": post.replace(joint_ratio=True),  # no change on Pendulum's one axis; try --envs Hopper-v5
+        "joint ratio (for several axes)": post.replace(joint_ratio=True),
+        "twice the alignment": post.replace({"alignment.weight": 0.2}),
+        "no probability floor": post.replace(probability_floor=None),
+        "Huber loss": post.replace(loss="huber"),
+        "shared trunk": post.replace(shared_network=True),
+        "narrower random actions": post.replace(random_std=0.5),
         "no gradient stops": post.replace(stop_gradients=False),
         "the author's code": post.replace(loss="huber", shared_network=True, random_std=0.5),
         "the vppo preset": preset("vppo"),

@@ -1,5 +1,7 @@
 from .algorithms.a2c import A2C as A2C
+from .algorithms.a3c import A3C as A3C
 from .algorithms.acer import ACER as ACER
+from .algorithms.async_q import AsyncQ as AsyncQ, Schedules as Schedules
 from .algorithms.cem import CEM as CEM
 from .algorithms.dqn import DQN as DQN, Dueling as Dueling
 from .algorithms.ppo import PPO as PPO
@@ -16,9 +18,11 @@ from .engine.batches import minibatches as minibatches
 from .engine.behaviour import Behaviour as Behaviour, Bounds as Bounds
 from .engine.optimizers import Adam as Adam
 from .engine.run import Run as Run
+from .envs.atari import ATARI_GAMES as ATARI_GAMES, atari as atari
 from .parts.actor_critic import ActorCritic as ActorCritic
+from .parts.asynchronous import LogUniform as LogUniform
 from .parts.fitted_critic import FittedCritic as FittedCritic
-from .parts.networks import MLP as MLP
+from .parts.networks import CNN as CNN, LSTM as LSTM, MLP as MLP
 from .parts.objectives import (
     AdaptiveKL as AdaptiveKL,
     Clip as Clip,

@@ -1,6 +1,6 @@
 """Each preset with its size and its pace changed, so that it learns a toy task in a second."""
 
-from harness import A2C, ACER, CEM, DQN, PPO, SAC, TRPO, VPPO, AdaptiveVPG, Reinforce, preset
+from harness import A2C, A3C, ACER, CEM, DQN, PPO, SAC, TRPO, VPPO, AdaptiveVPG, AsyncQ, Reinforce, preset
 
 _REPLAY = {"memory.batch": 32, "memory.warm_up": 100, "gamma": 0.5}
 # For each class: changes, and the steps that it needs in order to learn.
@@ -15,6 +15,11 @@ _QUICK = {
     ),
     CEM: ({"population": 40}, 3000),
     PPO: ({"horizon": 64, "minibatch": 32, "epochs": 2, "learning_rate": 0.02, "gamma": 0.5}, 3000),
+    A3C: ({"learning_rate": 0.01, "gamma": 0.5, "mode": "interleaved", "optimizer": "shared-adam", "t_max": 20}, 6000),
+    AsyncQ: (
+        {"learning_rate": 0.01, "gamma": 0.5, "mode": "interleaved", "target_interval": 40, "exploration.redraw": 20},
+        2500,
+    ),
     VPPO: ({**_REPLAY, "learning_rate": 0.003, "value_layers": (16,)}, 800),
     DQN: ({**_REPLAY, "learning_rate": 0.02, "update_interval": 2}, 800),
     SAC: ({**_REPLAY, "learning_rate": 0.003}, 1200),
@@ -26,7 +31,7 @@ def quick(name):
     config = preset(name)
     changes, steps = _QUICK[type(config)]
     leaves = dict(config.leaves())
-    only_if_there = {"target.rate": 0.1, "target_interval": 40, "action_embedding": 8}
+    only_if_there = {"target.rate": 0.1, "target_interval": 40, "action_embedding": 8, "lstm.cells": 8, "lstm.span": 4}
     changes = {"network.hidden": (16,), **changes, **{path: v for path, v in only_if_there.items() if leaves.get(path)}}
     if name == "td-actor-critic":  # forty times the updates
         changes, steps = changes | {"learning_rate": 0.005}, 1500
@@ -37,6 +42,8 @@ def quick(name):
             changes | {"network.hidden": (32, 32), "network.activation": "relu", "learning_rate": 0.003},
             20_000,
         )
+    if name == "gorila":
+        changes |= _REPLAY | {"memory.warm_up": 40}
     if name == "vppo":
         changes |= {"policy_layers": (16,)}
     return config.replace(changes), steps

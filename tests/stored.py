@@ -16,6 +16,7 @@ def summary(key, score, seed=0, **changes):
     }
     fields = {
         "status": "finished",
+        "provenance": {},
         "steps": 100,
         "episodes": 7,
         "training_score": score,
@@ -24,7 +25,7 @@ def summary(key, score, seed=0, **changes):
         "curve_steps": [50, 100],
         "curves": {"return": [None, score]},
     }
-    return Summary(key=key, trial=trial, provenance={}, ended=1e9, **fields | changes)
+    return Summary(key=key, trial=trial, ended=1e9, **fields | changes)
 
 
 def store(scores, random, name="study", folder="results", **manifest):

@@ -1,7 +1,7 @@
 """On-policy actor-critics, with one gradient step a batch: from Sutton and Barto's (2018, section 13.5) to A2C, which
 is A3C (Mnih et al., 2016) with its workers in step."""
 
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import model_validator
@@ -9,24 +9,25 @@ from torch import Tensor
 
 from harness.engine.actor import Rollout
 from harness.engine.algorithm import Algorithm
-from harness.engine.optimizers import OPTIMIZERS
+from harness.engine.optimizers import Adam, RMSProp
 from harness.engine.ragged import RaggedUpdate
 from harness.engine.run import Run
 from harness.envs.spaces import Spaces
 from harness.parts.actor_critic import ActorCritic
 from harness.parts.distributions import Distribution, Noise
-from harness.parts.networks import MLP, ActionValue
-from harness.parts.returns import n_step_returns, next_values
+from harness.parts.networks import CNN, LSTM, MLP, ActionValue
+from harness.parts.returns import clipped, n_step_returns, next_values
 from harness.parts.reward_scaler import RewardScaler
 from harness.parts.trailing import Trailing
 from harness.parts.trust_region import TrustRegion
 from harness.registry.config import Count, Fraction, Positive, Weight
+from harness.registry.errors import InputError
 
 Signal = Literal["return-minus-v", "td-v", "q-minus-v", "q", "td-q", "v"]
 
 
 class Batch(NamedTuple):
-    observation: Tensor
+    observation: Any
     action: Tensor
     weight: Tensor
     v_target: Tensor
@@ -36,19 +37,22 @@ class Batch(NamedTuple):
 class Critics(ActorCritic):
     """An actor-critic that can have Q(s, a) as well as V(s)."""
 
-    def __init__(self, spaces: Spaces, network: MLP, *, shared: bool, with_q: bool) -> None:
-        super().__init__(spaces, network, shared=shared, observation_clip=10)
-        inputs = network.width(spaces.observation_size) if shared else spaces.observation_size
+    def __init__(self, spaces: Spaces, network: MLP | CNN, *, shared: bool, lstm: LSTM | None, with_q: bool) -> None:
+        super().__init__(spaces, network, shared=shared, observation_clip=10, lstm=lstm)
+        if with_q and spaces.image and not shared:
+            raise InputError("a Q critic of images needs shared_network=True.")
+        inputs = self.width if shared else spaces.observation_size
         self.action_value = ActionValue(inputs, spaces, network) if with_q else None
 
-    def q(self, observation: Tensor, action: Tensor) -> Tensor:
+    def q(self, observation: Any, action: Tensor) -> Tensor:
         assert self.action_value is not None
-        inputs = self.normalizer(observation)
-        return self.action_value.forward(self.policy_body(inputs) if self.value_body is None else inputs, action)
+        inputs = self.features(observation, unroll=True) if self.value_body is None else self.normalizer(observation)
+        return self.action_value.forward(inputs, action)
 
 
 class A2C(Algorithm):
     revision: ClassVar[int] = 1
+    speed_settings: ClassVar[tuple[str, ...]] = ("processes",)
 
     signal: Signal = "return-minus-v"
     """What weights ∇ log π(a|s)."""
@@ -58,24 +62,35 @@ class A2C(Algorithm):
     lookahead: Count | None = None
     """The most rewards in a critic's target: 1 is TD, and None goes as far as the batch does."""
     trust_region: TrustRegion | None = None
+    processes: bool = False
+    """Whether each actor plays in a process of its own."""
 
-    network: MLP = MLP()
+    network: MLP | CNN = MLP()
     shared_network: bool = False
+    lstm: LSTM | None = None
     gamma: Fraction = 0.99
     optimizer: Literal["rmsprop", "adam"] = "rmsprop"
+    optimizer_epsilon: Positive = 1e-5
     learning_rate: Positive = 7e-4
     anneal_learning_rate: bool = True
     value_weight: Positive = 0.5
     entropy_weight: Weight = None
     max_grad_norm: Positive | None = 0.5
     scale_rewards: bool = True
+    reward_clip: Positive | None = None
     normalize_observations: bool = True
 
     @model_validator(mode="after")
     def _looks_within_the_batch(self) -> Self:
         if self.horizon and self.lookahead and self.lookahead >= self.horizon:
             raise ValueError(f"lookahead must be below the horizon, {self.horizon}; None looks as far as that.")
+        if self.processes and not (self.horizon and self.actors <= 256):
+            raise ValueError("processes=True needs a horizon, and at most 256 actors.")
         return self
+
+    @property
+    def cores(self) -> int:
+        return self.actors if self.processes else 1
 
     @property
     def _has_q(self) -> bool:
@@ -86,10 +101,13 @@ class A2C(Algorithm):
         return self.signal not in ("q", "td-q")
 
     def agent(self, spaces: Spaces) -> Critics:
-        return Critics(spaces, self.network, shared=self.shared_network, with_q=self._has_q)
+        return Critics(spaces, self.network, shared=self.shared_network, lstm=self.lstm, with_q=self._has_q)
 
     def train(self, agent: Critics, run: Run) -> None:
-        optimizer = OPTIMIZERS[self.optimizer](agent.parameters(), self.learning_rate, max_norm=self.max_grad_norm)
+        kind = Adam if self.optimizer == "adam" else RMSProp
+        optimizer = kind(
+            agent.parameters(), self.learning_rate, epsilon=self.optimizer_epsilon, max_norm=self.max_grad_norm
+        )
         average, rng = Trailing(agent, optimizer), run.rng("next actions")
         scaler = RewardScaler(self.gamma, self.actors if self.horizon else 1)
         step_on_episodes = RaggedUpdate(run, optimizer, lambda a2c, rows: a2c.losses(agent, average.network, rows))
@@ -103,11 +121,12 @@ class A2C(Algorithm):
             if a2c.trust_region:
                 average.follow(1 - a2c.trust_region.decay)
             if a2c.normalize_observations:
-                agent.normalizer.update(rollout.observation)
+                agent.observe(rollout.observation)
             return norm
 
         if self.horizon:
-            rollouts, update = run.rollouts(agent.sampling(), self.horizon, self.actors), run.compile(update)
+            rollouts = run.rollouts(agent.sampling(), self.horizon, self.actors, processes=self.processes)
+            update = run.compile(update)
         else:
             rollouts = run.episodes(agent.sampling(), self.actors)
         noise = Noise(run.spaces, rng, 1)
@@ -122,10 +141,11 @@ class A2C(Algorithm):
 
     @torch.no_grad()
     def prepare(self, agent: Critics, rollout: Rollout, noise: Tensor) -> Batch:
-        observation, action, reward, next_observation = rollout[:4]
+        observation, action, _, next_observation = rollout[:4]
+        reward = clipped(rollout.reward, self.reward_clip)
         v = next_v = q = next_q = v_target = q_target = torch.zeros_like(reward)
         if self._has_v:
-            v, next_v = agent.value(observation), next_values(rollout, agent.value(next_observation))
+            v, next_v = agent.values(rollout)
             v_target = n_step_returns(reward, next_v, rollout.cut, self.gamma, self.lookahead)
         if self._has_q:
             next_action = agent.policy(next_observation).sample(noise)

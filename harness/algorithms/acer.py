@@ -13,8 +13,8 @@ from harness.engine.run import Run
 from harness.envs.spaces import Spaces
 from harness.parts.actor_critic import ActorCritic
 from harness.parts.distributions import Categorical, Distribution, Noise, mapped
-from harness.parts.networks import MLP, AsPlayed
-from harness.parts.returns import discounted_sums, later, next_values
+from harness.parts.networks import CNN, MLP, AsPlayed
+from harness.parts.returns import clipped, discounted_sums, later
 from harness.parts.reward_scaler import RewardScaler
 from harness.parts.segments import Segments
 from harness.parts.trailing import Trailing
@@ -29,17 +29,21 @@ class Batch(NamedTuple):
 
 
 class Dueling(ActorCritic):
-    """Q(s, a) = V(s) + A(s, a) - E A(s, ·), the expectation being under the policy (Eq. 13)."""
+    """Q(s, a) = V(s) + A(s, a) - E A(s, ·), the expectation being under the policy (Eq. 13).
 
-    def __init__(self, spaces: Spaces, network: MLP) -> None:
-        super().__init__(spaces, network, observation_clip=10)
-        inputs, size = spaces.observation_size, spaces.action_size
-        self.advantage = network.whole(inputs, size) if spaces.discrete else network.whole(inputs + size, 1)
+    On images, the policy, V and A share one trunk.
+    """
+
+    def __init__(self, spaces: Spaces, network: MLP | CNN) -> None:
+        super().__init__(spaces, network, shared=bool(spaces.image), observation_clip=10)
+        inputs, size = self.width if spaces.image else spaces.observation_size, spaces.action_size
+        layers = network.replace(hidden=()) if spaces.image and spaces.discrete else network
+        self.advantage = layers.whole(inputs, size) if spaces.discrete else layers.whole(inputs + size, 1)
         self.as_played = AsPlayed(spaces)
 
     def advantages(self, observation: Tensor, actions: Tensor) -> Tensor:
         """A(s, a) for a stack of actions in each state."""
-        inputs = self.normalizer(observation)
+        inputs = self.features(observation) if self.value_body is None else self.normalizer(observation)
         if self.log_std is None:
             values: Tensor = self.advantage(inputs).expand(len(actions), -1, -1).gather(-1, actions.long())
         else:
@@ -62,7 +66,7 @@ class ACER(Algorithm):
 
     actors: Count = 4
     horizon: Count = 20
-    network: MLP = MLP()
+    network: MLP | CNN = MLP()
     gamma: Fraction = 0.99
     learning_rate: Positive = 7e-4
     anneal_learning_rate: bool = True
@@ -70,6 +74,7 @@ class ACER(Algorithm):
     entropy_weight: Weight = 0.001
     max_grad_norm: Positive | None = 10.0
     scale_rewards: bool = True
+    reward_clip: Positive | None = None
     normalize_observations: bool = True
 
     def agent(self, spaces: Spaces) -> Dueling:
@@ -83,7 +88,7 @@ class ACER(Algorithm):
 
         @run.compile
         def update(acer: ACER, batch: Batch, noise: Tensor, reward_scale: Tensor) -> Tensor:
-            rollout = batch.rollout._replace(reward=batch.rollout.reward * reward_scale)
+            rollout = batch.rollout._replace(reward=clipped(batch.rollout.reward * reward_scale, acer.reward_clip))
             norm = optimizer.minimize(acer.loss(agent, average.network, Batch(rollout, batch.behaviour), noise))
             if acer.trust_region:
                 average.follow(1 - acer.trust_region.decay)
@@ -103,10 +108,10 @@ class ACER(Algorithm):
             norms = [update(self, memory.batch(rows), noise.draw(), scaler.scale) for rows in (fresh, *draws)]
             run.log(gradient_norm=np.mean([float(norm) for norm in norms]))
             if self.normalize_observations:
-                agent.normalizer.update(rollout.observation)
+                agent.observe(rollout.observation)
 
     def loss(self, agent: Dueling, average: Dueling, batch: Batch, noise: Tensor) -> Tensor:
-        (observation, action, reward, next_observation, *_), cut = batch.rollout, batch.rollout.cut
+        (observation, action, reward, *_), cut = batch.rollout, batch.rollout.cut
         policy, value = agent(observation)
         with torch.no_grad():
             others, shares = alternatives(policy, noise)
@@ -117,7 +122,7 @@ class ACER(Algorithm):
         q = value + advantages[0]
 
         with torch.no_grad():
-            errors = reward + self.gamma * next_values(batch.rollout, agent.value(next_observation)) - q
+            errors = reward + self.gamma * agent.values(batch.rollout)[1] - q
             traces = ratios[0].pow(1 / action.shape[-1]).clamp(max=1)
             retrace = q + discounted_sums(errors, cut, self.gamma * later(traces))  # Eq. 5
             continuous = not isinstance(policy, Categorical)

@@ -1,7 +1,6 @@
 """The noisy cross-entropy method: Szita and Lőrincz (2006). It searches the weights, and takes no gradient."""
 
 import copy
-import itertools
 from typing import Annotated, ClassVar
 
 import torch
@@ -23,7 +22,7 @@ class Deterministic(Agent):
     def __init__(self, spaces: Spaces, network: MLP) -> None:
         super().__init__()
         self.normalizer = Normalizer(spaces.observation_size, 10)
-        self.layers = network.whole(spaces.observation_size, spaces.action_size, gain=0.01)
+        self.layers = network.whole(network.inputs(spaces), spaces.action_size, gain=0.01)
         self._rule = rules.take_best if spaces.discrete else rules.take_output
 
     def greedy(self) -> Behaviour:
@@ -50,15 +49,13 @@ class CEM(Algorithm):
         candidate, rng = copy.deepcopy(agent), run.rng("candidates")
         mean, weights = (flatten_weights(list(network.parameters())) for network in (agent, candidate))
         variance, episodes = torch.full_like(mean, self.initial_std**2), run.episodes(candidate.greedy())
-        for generation in itertools.count():
+        while True:
             std = (variance + self.extra_std**2 * max(0, 2 * run.remaining - 1)).sqrt()
             population = mean + std * torch.from_numpy(rng.standard_normal((self.population, len(mean)), "float32"))
             returns, seen = [], copy.deepcopy(agent.normalizer)
             for member in population:
                 weights.copy_(member)
                 if (episode := next(episodes, None)) is None:
-                    if generation == 0:
-                        run.history.note("The budget ended within the first generation, so nothing was learned.")
                     return
                 returns.append(float(episode.reward.sum()))
                 if self.normalize_observations:

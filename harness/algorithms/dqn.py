@@ -5,17 +5,19 @@ from typing import ClassVar, Self
 
 import torch
 from pydantic import model_validator
-from torch import Tensor, nn
+from torch import Tensor
 
-from harness.engine.algorithm import Agent, Algorithm
+from harness.engine.algorithm import Algorithm
 from harness.engine.behaviour import Behaviour
 from harness.engine.optimizers import Adam
 from harness.engine.run import Run
 from harness.envs.spaces import ActionKind, Spaces
 from harness.parts import rules
-from harness.parts.networks import MLP
+from harness.parts.networks import CNN, MLP
 from harness.parts.priorities import Priorities, PrioritizedReplay
+from harness.parts.q_network import QNetwork
 from harness.parts.replay import Memory, Replay, Transitions
+from harness.parts.returns import clipped
 from harness.parts.trailing import Trailing
 from harness.parts.value_losses import Alignment, Loss, measure_overestimation, penalty
 from harness.registry.config import Config, Count, Fraction, Positive
@@ -26,26 +28,6 @@ class Dueling(Config):
 
     value_share: Fraction = 0.0
     """The next state is worth this share of V(s') and the rest of max Q(s', ·)."""
-
-
-class QNetwork(Agent):
-    def __init__(self, spaces: Spaces, network: MLP, *, dueling: bool) -> None:
-        super().__init__()
-        trunk, stream = network.replace(hidden=network.hidden[:-1]), network.replace(hidden=network.hidden[-1:])
-        self.trunk = trunk.body(spaces.observation_size)
-        self.actions = stream.whole(trunk.width(spaces.observation_size), spaces.action_size)
-        self.state = stream.whole(trunk.width(spaces.observation_size), 1) if dueling else None
-
-    def forward(self, observation: Tensor) -> Tensor:
-        features = self.trunk(observation)
-        q: Tensor = self.actions(features)
-        return q if self.state is None else self.state(features) + q - q.mean(-1, keepdim=True)
-
-    def q(self, observation: Tensor, action: Tensor) -> Tensor:
-        return self.forward(observation).gather(-1, action.long()).squeeze(-1)
-
-    def greedy(self) -> Behaviour:
-        return Behaviour(nn.Sequential(self.trunk, self.actions), rules.take_best)
 
 
 class DQN(Algorithm):
@@ -67,16 +49,19 @@ class DQN(Algorithm):
 
     memory: Memory = Memory(size=10_000, batch=128)
     update_interval: Count = 10
-    network: MLP = MLP(activation="relu", init="torch")
+    network: MLP | CNN = MLP(activation="relu", init="torch")
     gamma: Fraction = 0.99
+    reward_clip: Positive | None = None
     learning_rate: Positive = 2.5e-4
     anneal_learning_rate: bool = True
     max_grad_norm: Positive | None = 10.0
 
     @model_validator(mode="after")
-    def _double_needs_two(self) -> Self:
+    def _target_differs(self) -> Self:
         if self.double and not self.target_interval:
             raise ValueError("double=True needs a target network, or it is the same as double=False.")
+        if self.target_interval and self.target_interval <= self.update_interval:
+            raise ValueError("target_interval must be over update_interval, or it is the same as None.")
         return self
 
     def agent(self, spaces: Spaces) -> QNetwork:
@@ -95,7 +80,9 @@ class DQN(Algorithm):
 
         behaviour = Behaviour(agent.greedy().network, rules.epsilon_greedy, epsilon)
         for rollout in run.rollouts(behaviour, self.update_interval):
-            replay.add(rollout)
+            replay.add(
+                rollout._replace(reward=clipped(rollout.reward, self.reward_clip)) if self.reward_clip else rollout
+            )
             epsilon.fill_(self.epsilon_at(run.steps / run.budget))
             if replay.ready:
                 if self.anneal_learning_rate:
@@ -135,7 +122,8 @@ class DQN(Algorithm):
         return Replay(self.memory, run, **options)
 
     def measure(self, agent: QNetwork, run: Run, step: int) -> None:
-        measure_overestimation(run, step, agent.greedy(), agent.q, self.gamma)
+        if not (run.spaces.image or self.reward_clip):  # whole games would not fit in memory, or be on Q's scale
+            measure_overestimation(run, step, agent.greedy(), agent.q, self.gamma)
 
     def workload(self) -> tuple[float, float]:
         return 2 / self.update_interval, self.memory.batch

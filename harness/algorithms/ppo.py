@@ -1,8 +1,9 @@
 """Proximal Policy Optimization: Schulman, Wolski, Dhariwal, Radford and Klimov (2017), Algorithm 1."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from harness.engine.actor import Rollout
@@ -14,15 +15,15 @@ from harness.engine.run import Run
 from harness.envs.spaces import Spaces
 from harness.parts.actor_critic import ActorCritic
 from harness.parts.distributions import Distribution, mapped
-from harness.parts.networks import MLP
+from harness.parts.networks import CNN, LSTM, MLP
 from harness.parts.objectives import Clip, Objective, Step
-from harness.parts.returns import GAE, Advantage, explained_variance, next_values, standardized
+from harness.parts.returns import GAE, Advantage, clipped, explained_variance, standardized
 from harness.parts.reward_scaler import RewardScaler
 from harness.registry.config import Count, Fraction, Positive, Weight
 
 
 class Batch(NamedTuple):
-    observation: Tensor
+    observation: Any
     action: Tensor
     advantage: Tensor
     value_target: Tensor
@@ -35,8 +36,9 @@ class PPO(Algorithm):
 
     objective: Objective = Clip()
     advantage: Advantage = GAE()
-    network: MLP = MLP()
+    network: MLP | CNN = MLP()
     shared_network: bool = False
+    lstm: LSTM | None = None
 
     # The paper's Table 3.
     actors: Count = 1
@@ -61,16 +63,28 @@ class PPO(Algorithm):
     max_grad_norm: Positive | None = 0.5
 
     observation_variance_floor: Positive = 1e-8
+    anneal_clip: bool = False
     normalize_advantages: bool = True
     scale_actions: bool = True
     clip_actions: bool = True
     bootstrap_time_limits: bool = True
 
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.lstm and self._rows % self.lstm.span:
+            raise ValueError(f"lstm.span, {self.lstm.span}, must divide the minibatch, {self._rows}.")
+        if self.anneal_clip and not isinstance(self.objective, Clip):
+            raise ValueError("anneal_clip needs objective=Clip().")
+        return self
+
     def agent(self, spaces: Spaces) -> ActorCritic:
         bounds = Bounds(scale=self.scale_actions, clip=self.clip_actions)
-        return ActorCritic(
-            spaces, self.network, shared=self.shared_network, observation_clip=self.observation_clip, bounds=bounds
-        )
+        layers: dict[str, Any] = {
+            "shared": self.shared_network,
+            "lstm": self.lstm,
+            "observation_clip": self.observation_clip,
+        }
+        return ActorCritic(spaces, self.network, bounds=bounds, **layers)
 
     def train(self, agent: ActorCritic, run: Run) -> None:
         optimizer = Adam(agent.parameters(), self.learning_rate, epsilon=self.adam_epsilon, max_norm=self.max_grad_norm)
@@ -85,7 +99,10 @@ class PPO(Algorithm):
             batch = self.prepare(agent, rollout, scaler)
             if self.anneal_learning_rate:
                 optimizer.set_rate(self.learning_rate * run.remaining)
-            norms = [update(ppo, rows) for rows in minibatches(batch, self._rows, self.epochs, shuffle)]
+            if self.anneal_clip and isinstance(self.objective, Clip):
+                ppo = self.replace({"objective.epsilon": self.objective.epsilon * run.remaining})
+            span = self.lstm.span if self.lstm else 1
+            norms = [update(ppo, rows) for rows in minibatches(batch, self._rows, self.epochs, shuffle, span=span)]
 
             diagnostics = ppo.diagnostics(agent, batch)
             run.log(**diagnostics, gradient_norm=torch.stack(norms).mean())
@@ -95,18 +112,15 @@ class PPO(Algorithm):
 
     @torch.no_grad()
     def prepare(self, agent: ActorCritic, rollout: Rollout, scaler: RewardScaler) -> Batch:
-        reward = scaler(rollout) if self.scale_rewards else rollout.reward
-        if self.reward_clip is not None:
-            reward = reward.clamp(-self.reward_clip, self.reward_clip)
-        value, next_value = agent.value(rollout.observation), agent.value(rollout.next_observation)
-        next_value = next_values(rollout, next_value, bootstrap_time_limits=self.bootstrap_time_limits)
+        reward = clipped(scaler(rollout) if self.scale_rewards else rollout.reward, self.reward_clip)
+        value, next_value = agent.values(rollout, bootstrap_time_limits=self.bootstrap_time_limits)
         advantage = self.advantage(reward, value, next_value, rollout.cut, self.gamma)
         value_target = value + advantage
         if self.normalize_advantages:
             advantage = standardized(advantage)
 
         if self.normalize_observations:
-            agent.normalizer.update(rollout.observation, self.observation_variance_floor)
+            agent.observe(rollout.observation, self.observation_variance_floor)
         # After the normaliser has moved, so that the ratio starts at 1.
         old_policy, old_value = agent(rollout.observation)
         old_policy = mapped(torch.clone, old_policy)
@@ -128,8 +142,8 @@ class PPO(Algorithm):
         error = (value - batch.value_target) ** 2
         if self.value_clip is None:
             return error
-        clipped = batch.old_value + (value - batch.old_value).clamp(-self.value_clip, self.value_clip)
-        return torch.maximum(error, (clipped - batch.value_target) ** 2)
+        held = batch.old_value + clipped(value - batch.old_value, self.value_clip)
+        return torch.maximum(error, (held - batch.value_target) ** 2)
 
     @torch.no_grad()
     def diagnostics(self, agent: ActorCritic, batch: Batch) -> dict[str, Tensor | float]:

@@ -1,9 +1,11 @@
 """Named configs."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from harness.algorithms.a2c import A2C
+from harness.algorithms.a3c import A3C
 from harness.algorithms.acer import ACER
+from harness.algorithms.async_q import AsyncQ
 from harness.algorithms.cem import CEM
 from harness.algorithms.dqn import DQN, Dueling
 from harness.algorithms.ppo import PPO
@@ -13,7 +15,8 @@ from harness.algorithms.trpo import TRPO
 from harness.algorithms.vpg import AdaptiveVPG
 from harness.algorithms.vppo import VPPO
 from harness.engine.algorithm import Algorithm
-from harness.parts.networks import MLP
+from harness.parts.networks import CNN, LSTM, MLP
+from harness.parts.objectives import Clip
 from harness.parts.priorities import Priorities
 from harness.parts.replay import Memory
 from harness.parts.squashed import DoubleQ, Exploration, Smoothing, TargetNetwork
@@ -77,6 +80,8 @@ _VPPO_POST = VPPO(
     learning_rate=2e-4,
     max_grad_norm=10,
 )
+_ATARI: dict[str, Any] = {"network": CNN(), "scale_rewards": False, "reward_clip": 1, "entropy_weight": 0.01}
+_NATURE = CNN(convolutions=((32, 8, 4), (64, 4, 2), (64, 3, 1)), hidden=(512,))
 
 PRESETS = {
     "reinforce": Preset(Reinforce(), "The Monte Carlo policy gradient, with reward-to-go."),
@@ -119,6 +124,14 @@ PRESETS = {
         DQN(target_interval=None, alignment=Alignment(), dueling=Dueling(value_share=0.5)),
         "DQN with no target network, held to the returns that followed.",
     ),
+    "a3c": Preset(A3C(), "Asynchronous advantage actor-critic."),
+    "a3c-lstm": Preset(A3C(lstm=LSTM(), shared_network=True), "A3C with a layer of memory."),
+    "async-q": Preset(AsyncQ(), "Asynchronous one-step Q-learning."),
+    "async-sarsa": Preset(AsyncQ(target="sarsa"), "Asynchronous one-step Sarsa."),
+    "async-n-step-q": Preset(AsyncQ(target="n-step-q"), "Asynchronous n-step Q-learning."),
+    "gorila": Preset(
+        AsyncQ(memory=Memory(size=10_000, batch=64)), "Asynchronous DQN, with a replay memory in each worker."
+    ),
     "ddpg": Preset(_DDPG, "Deep deterministic policy gradient."),
     "td3": Preset(
         _DDPG.replace(double_q=DoubleQ(for_policy=False), smoothing=Smoothing(), policy_delay=2),
@@ -132,6 +145,39 @@ PRESETS = {
         "SAC with no target network or entropy, with the settings that measured best.",
     ),
     "not-sac-post": Preset(_NOT_SAC_POST, "NoT-SAC as its author's post gives it."),
+    "ppo-atari": Preset(
+        PPO(
+            **_ATARI,
+            shared_network=True,
+            objective=Clip(epsilon=0.1),
+            anneal_clip=True,
+            actors=8,
+            horizon=128,
+            epochs=3,
+            minibatch=256,
+            learning_rate=2.5e-4,
+            value_weight=1,
+        ),
+        "PPO for images, as in its paper's Table 5.",
+    ),
+    "a2c-atari": Preset(A2C(**_ATARI, shared_network=True, actors=16, value_weight=0.25), "A2C for images."),
+    "acer-atari": Preset(ACER(**_ATARI, actors=16, warm_up=10_000), "ACER for images."),
+    "a3c-atari": Preset(A3C(**_ATARI, shared_network=True, workers=16), "A3C for images, with its paper's 16 workers."),
+    "dqn-atari": Preset(
+        DQN(
+            network=_NATURE.replace(init="torch"),
+            memory=Memory(size=1_000_000, batch=32, warm_up=50_000),
+            update_interval=4,
+            target_interval=10_000,
+            loss="huber",
+            reward_clip=1,
+            epsilon=0.01,
+            epsilon_share=0.1,
+            learning_rate=1e-4,
+            anneal_learning_rate=False,
+        ),
+        "DQN for images, with the network of its 2015 paper.",
+    ),
 }
 
 

@@ -47,7 +47,10 @@ class FirstUpdate(PPO):
                     "clipped term alone": step.ratio.clamp(1 - epsilon, 1 + epsilon) * step.advantage,
                     "clipped objective": self.objective(step),
                 }
-                run.measure("Along the first update", factor=factor, **{n: c.mean() for n, c in curves.items()})
+                means = {name: curve.mean() for name, curve in curves.items()}
+                if factor == 1:
+                    run.measure("After the first update", policy="new", **means)
+                run.measure("Along the first update", factor=factor, **means)
 
 
 class GradientVariance(Reinforce):

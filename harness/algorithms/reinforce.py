@@ -1,8 +1,9 @@
 """REINFORCE: Williams (1992), in the form of Sutton and Barto (2018), sections 13.3 and 13.4."""
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from harness.engine.actor import Rollout
@@ -46,6 +47,12 @@ class Reinforce(Algorithm):
     learning_rate: Positive = 1e-3
     anneal_learning_rate: bool = True
     normalize_observations: bool = True
+
+    @model_validator(mode="after")
+    def _discounts_once(self) -> Self:
+        if self.discount_weight and not self.reward_to_go:
+            raise ValueError("discount_weight needs reward_to_go: the whole return has γ^t in it already.")
+        return self
 
     def agent(self, spaces: Spaces) -> ActorCritic:
         return ActorCritic(spaces, self.network, observation_clip=10)

@@ -70,7 +70,7 @@ class SAC(Algorithm):
         spaces.require_bounds()
         # The critics first, so that variants whose policies differ in shape still share them.
         first, second = (
-            ActionValue(spaces.observation_size, spaces, self.network, self.action_embedding) for _ in "12"
+            ActionValue(self.network.inputs(spaces), spaces, self.network, self.action_embedding) for _ in "12"
         )
         policy = Policy(spaces, self.network, stochastic=self.stochastic)
         critics = [first, second] if self.double_q else [first]

@@ -29,7 +29,7 @@ class Networks(Agent):
     def __init__(self, spaces: Spaces, vppo: "VPPO") -> None:
         super().__init__()
         self._spaces, self._bounds, self._least_log_std = spaces, Bounds(squash=vppo.squash), math.log(vppo.least_std)
-        inputs, outputs = spaces.observation_size, spaces.action_size * (1 if spaces.discrete else 2)
+        inputs, outputs = vppo.network.inputs(spaces), spaces.action_size * (1 if spaces.discrete else 2)
         network, width = vppo.network, vppo.network.width(inputs)
         self.trunk = network.body(inputs)
         self.policy_head = network.replace(hidden=vppo.policy_layers).whole(width, outputs, gain=0.01)

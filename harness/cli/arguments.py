@@ -62,7 +62,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
         sub.add_argument(
             "--engine", choices=["auto", "compiled", "eager"], default="auto", help="how updates run (auto)"
         )
-        sub.add_argument("--device", choices=["cpu"], default="cpu", help="where updates run (cpu)")
+        sub.add_argument(
+            "--device", choices=["cpu", "cuda"], default="cpu", help="where networks learn from images (cpu)"
+        )
         sub.add_argument("--name", help="the report's folder within the results folder")
     for sub in (run, train):
         sub.add_argument("--no-mlflow", action="store_true", help="leave MLflow alone; `harness ui` catches up later")

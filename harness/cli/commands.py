@@ -65,7 +65,7 @@ def _plan(experiment: Experiment, name: str, file: ExperimentFile | None, args: 
     name = name if args.name is None else args.name
     Results(args.results).report_folder(name)
     experiment = experiment.override(seeds=args.seeds, steps=args.steps, settings=parse_settings(args.set))
-    return make_plan(experiment, name, file, args.engine, overrides=args.set)
+    return make_plan(experiment, name, file, args.engine, overrides=args.set, device=args.device)
 
 
 def _jobs(args: Namespace) -> int:

@@ -72,13 +72,14 @@ def plan(plan: "Plan", missing: set[str], seconds: float, jobs: int) -> None:
 
 def report(report: "Report") -> None:
     out = console()
-    for table in (report.normalized, report.raw, *(measurement.table for measurement in report.measurements)):
+    sections = ((section.table, section.caption) for section in report.sections)
+    for table, caption in ((report.normalized, report.method), (report.raw, ""), *sections):
         out.print(f"\n{table.title}", style="bold")
         for columns in _fitting(table, out.width):
             header, *rows = ([row[i] for i in columns] for row in (table.header, *table.rows, *table.footer))
             out.print(_table(header, rows, footer=len(table.footer)), "")
-        if table is report.normalized:
-            out.print(report.method, style="dim", width=min(out.width, 80))
+        if caption:
+            out.print(caption, style="dim", width=min(out.width, 80))
     for note in report.notes:
         out.print(note, style="yellow", soft_wrap=True)
     page = report.folder / "report.html"

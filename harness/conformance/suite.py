@@ -56,7 +56,8 @@ class Conformance:
         return self._reaches(Fork, 1, within=0.05)
 
     def _time_limits(self) -> list[str]:
-        return self._reaches(StayOrLeave, 0.8 if self.bootstraps else 1, within=0.05)
+        hint = " If it is meant to take a time limit as the end, pass bootstraps=False." * self.bootstraps
+        return [fault + hint for fault in self._reaches(StayOrLeave, 0.8 if self.bootstraps else 1, within=0.05)]
 
     def _odd_spaces(self) -> list[str]:
         return self._reaches(OddSpaces, 1, within=0.2)
@@ -75,14 +76,14 @@ class Conformance:
         return faults
 
     def _compiled_equals_eager(self) -> list[str]:
-        faults = []
+        faults: list[str] = []
         for task in self._tasks(Eventful):
             compiled, eager = (self._train(task, self.short_steps, engine=engine) for engine in ("compiled", "eager"))
             with global_generators(0, "weights"):
                 start = torch.nn.utils.parameters_to_vector(self.algorithm.agent(task.spaces).parameters()).detach()
             gap = (_weights(compiled) - _weights(eager)).norm() / (_weights(eager) - start).norm()
-            faults += compiled.history.notes
-            if not gap < 0.01:
+            faults += filter(None, (*compiled.history.notes, compiled.divergence, eager.divergence))
+            if gap.nan_to_num(0) >= 0.01:
                 faults.append(f"with {task.spaces.kind} actions, the engines differ by {gap:.0%} of what was learned.")
         return faults
 
@@ -96,7 +97,8 @@ class Conformance:
                         return True
             return False
 
-        copies = {path: list(changed_copies(self.algorithm, path)) for path, _ in self.algorithm.leaves()}
+        paths = [path for path, _ in self.algorithm.leaves() if path not in self.algorithm.speed_settings]
+        copies = {path: list(changed_copies(self.algorithm, path)) for path in paths}
         return [
             f"{path} changes nothing." for path, changed in copies.items() if changed and not any(map(differs, changed))
         ]

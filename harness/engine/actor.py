@@ -1,6 +1,6 @@
 """An actor: one environment, played by one behaviour into the rows of a rollout."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +9,9 @@ from torch import Tensor
 
 from harness.engine import acting
 from harness.engine.behaviour import Behaviour, Bounds
+from harness.engine.columns import map_columns
 from harness.engine.layer_table import LayerTable
+from harness.engine.recurrence import Recurrence, Remembered
 from harness.envs.native import Native
 from harness.envs.simulation import Doubles, Simulation
 from harness.envs.spaces import Spaces
@@ -23,11 +25,12 @@ class DivergedError(Exception):
 class Rollout(NamedTuple):
     """Transitions as float32 rows: all of the first actor's in order of time, then the second's, and so on."""
 
-    observation: Tensor
+    observation: Any
+    """A tensor, which is uint8 for images; or for a recurrent network, a `Remembered`."""
     action: Tensor
     """As the rule chose it, before any squashing, scaling or clipping. A discrete one is one index, from 0."""
     reward: Tensor
-    next_observation: Tensor
+    next_observation: Any
     """The true one, even where a reset followed."""
     terminated: Tensor
     truncated: Tensor
@@ -38,16 +41,20 @@ class Rollout(NamedTuple):
     """Of the action, under the behaviour that chose it; NaN if its rule does not say."""
 
     @classmethod
-    def empty(cls, rows: int, spaces: Spaces) -> "Rollout":
-        observation, action = (rows, spaces.observation_size), (rows, spaces.action_width)
-        return cls(*(torch.zeros(shape) for shape in (observation, action, (rows,), observation, *[(rows,)] * 4)))
+    def empty(cls, rows: int, spaces: Spaces, recurrence: Recurrence | None = None) -> "Rollout":
+        def observation() -> Any:
+            seen = torch.zeros(rows, *spaces.observation_shape, dtype=torch.uint8 if spaces.image else torch.float32)
+            return Remembered(seen, torch.zeros(rows, 2 * recurrence.cells), torch.zeros(rows)) if recurrence else seen
+
+        action, (reward, *flags) = torch.zeros(rows, spaces.action_width), (torch.zeros(rows) for _ in range(5))
+        return cls(observation(), action, reward, observation(), *flags)
 
     @classmethod
     def joined(cls, pieces: list["Rollout"]) -> "Rollout":
-        return pieces[0] if len(pieces) == 1 else cls(*map(torch.cat, zip(*pieces, strict=True)))
+        return pieces[0] if len(pieces) == 1 else cls(*map_columns(lambda *parts: torch.cat(parts), *pieces))
 
     def head(self, rows: int) -> "Rollout":
-        return Rollout(*(column[:rows] for column in self))
+        return Rollout(*map_columns(lambda column: column[:rows], self))
 
 
 class Episode(NamedTuple):
@@ -66,8 +73,8 @@ class Actor:
         self._decides_natively = self._table.complete and is_jitted(behaviour.rule)
         self._native = native if self._decides_natively else None
         self._sim = self._native.attach(self._env) if self._native else Simulation(np.zeros(0))
-        self._rows = tuple(column.numpy() for column in rollout)
-        self._current = np.zeros(task.spaces.observation_size, np.float32)
+        self._rollout, self._rows = rollout, tuple(column.numpy() for column in rollout)
+        self._current = np.zeros(rollout.observation.shape[1], np.float32)
         self._outgoing = np.zeros(task.spaces.action_width, np.float32)
         self._episode = np.zeros(2)
         self._settings_address = 0
@@ -100,10 +107,25 @@ class Actor:
             )
 
     def reset(self, seed: int | None = None) -> None:
-        self._current[:] = self._spaces.encode(self._env.reset(seed=seed)[0])
+        self._begin(self._env.reset(seed=seed)[0])
         self._episode[:] = 0
         if self._native:
             self._native.after_reset(self._env, self._sim)
+
+    def _begin(self, observation: Any) -> None:
+        self._current[:] = self._spaces.encode(observation)
+
+    def start(self, row: int, stop: int) -> None:
+        """Where an actor has a process of its own, this sets it going."""
+        self.prepare()
+
+    def fill(self, row: int, stop: int) -> list[Episode]:
+        """Fills these rows, and returns the episodes that ended in them."""
+        episodes = []
+        while row < stop and (episode := self.play(row, stop)):
+            episodes.append(episode)
+            row = episode.end
+        return episodes
 
     def play(self, row: int, stop: int) -> Episode | None:
         """Fills rows until `stop`, or until the episode ends, in which case it starts the next and returns that one."""
@@ -124,7 +146,7 @@ class Actor:
         for played in range(0, limit, room):
             episode = self.play(0, rows := min(room, limit - played))
             end = episode.end if episode else rows
-            pieces.append(Rollout(*(torch.from_numpy(column[:end].copy()) for column in self._rows)))
+            pieces.append(map_columns(torch.clone, self._rollout.head(end)))
             if episode:
                 break
         return Rollout.joined(pieces), episode
@@ -134,7 +156,7 @@ class Actor:
         encode, decode = self._spaces.encode, self._spaces.decode
         outcome = acting.GOING_ON
         while row < stop and outcome == acting.GOING_ON:
-            outcome = acting.decide(state, row) if self._decides_natively else self._decide_in_torch(row)
+            outcome = acting.decide(state, row) if self._decides_natively else self._decide_in_torch(row, self._current)
             if outcome == acting.GOING_ON:
                 observation, reward, terminated, truncated, _ = step(decode(outgoing))
                 next_observation[row] = encode(observation)
@@ -142,9 +164,9 @@ class Actor:
             row += 1
         return row, outcome
 
-    def _decide_in_torch(self, row: int) -> int:
+    def _decide_in_torch(self, row: int, observation: Any) -> int:
         with torch.no_grad():
-            output = self._behaviour.network(torch.tensor(self._current)[None])[0].contiguous().numpy()
+            output = self._behaviour.network(torch.tensor(observation)[None])[0].contiguous().numpy()
         if not np.isfinite(output).all():
             return acting.BAD_ACTION
         self._rows[7][row] = self._behaviour.rule(output, self._settings, self._rng, self._rows[1][row])

@@ -24,6 +24,13 @@ class Agent(nn.Module, ABC):
 
 class Algorithm(Config):
     supports: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")
+    speed_settings: ClassVar[tuple[str, ...]] = ()
+    """Fields that change how fast it runs, and nothing that it learns."""
+
+    @property
+    def cores(self) -> int:
+        """How many processes it keeps busy."""
+        return 1
 
     @abstractmethod
     def agent(self, spaces: Spaces) -> Agent:

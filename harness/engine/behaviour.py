@@ -1,5 +1,6 @@
 """How an agent acts: a network, a rule that turns its output into an action, and the way to the environment."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness.engine.recurrence import Recurrence
 from harness.envs.spaces import Floats
 
 Rule = Callable[[Floats, Floats, np.random.Generator, Floats], float]
@@ -36,3 +38,7 @@ class Behaviour:
     settings: Tensor = field(default_factory=lambda: torch.zeros(1))
     """The rule's float32 numbers, such as an exploration rate. Acting follows these too."""
     bounds: Bounds = Bounds()
+
+    @functools.cached_property
+    def recurrence(self) -> Recurrence | None:
+        return next((layer for layer in self.network.modules() if isinstance(layer, Recurrence)), None)

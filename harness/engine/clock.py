@@ -20,6 +20,10 @@ class Clock(event.Listener):
     def cpu_seconds(self) -> float:
         return self._cpu + (0 if self._pauses else time.process_time())
 
+    def add_cpu_seconds(self, seconds: float) -> None:
+        """Those of another process of the trial."""
+        self._cpu += seconds
+
     @contextmanager
     def running(self) -> Iterator[None]:
         # numba holds this lock while it compiles a kernel or loads one from its cache.

@@ -7,8 +7,9 @@ from contextlib import closing, contextmanager
 import numpy as np
 import torch
 
-from harness.engine.actor import Actor, Rollout
+from harness.engine.actor import Rollout
 from harness.engine.algorithm import Agent
+from harness.engine.torch_actor import new_actor
 from harness.envs.native import Native
 from harness.envs.task import Task
 from harness.registry.experiment import Evaluation
@@ -20,11 +21,9 @@ _ROWS = 1000
 def evaluate(agent: Agent, task: Task, native: Native | None, plan: Evaluation, seed: int) -> tuple[float, int]:
     """The mean return, and how many of the episodes had to be cut short."""
     returns, cut, was_training = [], 0, agent.training
-    rng, rollout = np.random.default_rng(derive_seed(seed, "evaluation")), Rollout.empty(_ROWS, task.spaces)
-    with (
-        global_generators(seed, "evaluation"),
-        closing(Actor(task, native, agent.eval().greedy(), rollout, rng)) as actor,
-    ):
+    rng, greedy = np.random.default_rng(derive_seed(seed, "evaluation")), agent.eval().greedy()
+    rollout = Rollout.empty(_ROWS, task.spaces, greedy.recurrence)
+    with global_generators(seed, "evaluation"), closing(new_actor(task, native, greedy, rollout, rng)) as actor:
         actor.prepare()
         for number in range(plan.episodes):
             actor.reset(derive_seed(seed, "evaluation", number))

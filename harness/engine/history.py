@@ -21,6 +21,18 @@ class History:
         self.timeline: list[tuple[int, float]] = [(0, 0.0)]
         self.notes: list[str] = []
         self.measurements: dict[str, list[dict[str, str | float | None]]] = {}
+        self.drawn: dict[str, float] = {}
+        """Settings that the trial drew for itself."""
+
+    def absorb(self, other: "History") -> None:
+        """Takes in what a worker's process noted."""
+        self._episodes.extend(other._episodes)
+        for name, cells in other._diagnostics.items():
+            for position, (step, total, count) in cells.items():
+                cell = self._diagnostics.setdefault(name, {}).setdefault(position, [0, 0.0, 0])
+                cell[:] = max(cell[0], step), cell[1] + total, cell[2] + count
+        for note in other.notes:
+            self.note(note)
 
     def add_episode(self, step: int, total_reward: float, length: int) -> None:
         self._episodes.extend((step, total_reward, length))
@@ -52,7 +64,7 @@ class History:
     def diagnostics(self) -> dict[str, Doubles]:
         """For each name, rows of step and value."""
         return {
-            name: np.array([(step, total / count) for step, total, count in cells.values()])
+            name: np.array([(step, total / count) for step, total, count in sorted(cells.values())])
             for name, cells in self._diagnostics.items()
         }
 

@@ -1,7 +1,9 @@
 """Optimisers on one flat buffer of weights, written so that a step can be traced with its loss."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -28,11 +30,26 @@ class Optimizer(ABC):
     def __init__(self, parameters: Iterable[nn.Parameter], rate: float, max_norm: float | None) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.weights = flatten_weights(self.parameters)
-        self._rate = torch.tensor(rate)
+        self.first_rate, self._rate = rate, torch.tensor(rate)
         self._max_norm = None if max_norm is None else torch.tensor(max_norm)
 
     def set_rate(self, rate: float) -> None:
         self._rate.fill_(rate)
+
+    def share_memory(self) -> Self:
+        """Moves its weights and averages to where forked processes share them."""
+        for tensor in vars(self).values():
+            if isinstance(tensor, Tensor):
+                tensor.share_memory_()
+        return self
+
+    def for_worker(self, *, share_averages: bool) -> Self:
+        """An optimiser of the same weights, with a rate of its own."""
+        twin = copy.copy(self)
+        for name, tensor in vars(self).items():
+            if isinstance(tensor, Tensor) and name != "weights" and (name == "_rate" or not share_averages):
+                setattr(twin, name, tensor.clone())
+        return twin
 
     def minimize(self, loss: Tensor) -> Tensor:
         """One step down the loss. Returns the gradient's norm before clipping."""
@@ -84,4 +101,12 @@ class RMSProp(Optimizer):
         return self._rate * gradient / (self._square + self._epsilon).sqrt()
 
 
-OPTIMIZERS: dict[str, type[Adam | RMSProp]] = {"adam": Adam, "rmsprop": RMSProp}
+class Momentum(Optimizer):
+    """Steps down a moving average of the gradient, as in Mnih et al. (2016), who do not give its decay."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], rate: float, *, max_norm: float | None = None) -> None:
+        super().__init__(parameters, rate, max_norm)
+        self._mean = torch.zeros_like(self.weights)
+
+    def _step(self, gradient: Tensor) -> Tensor:
+        return self._rate * self._mean.add_(0.1 * (gradient - self._mean))

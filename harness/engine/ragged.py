@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.engine.columns import columns, map_columns
 from harness.engine.optimizers import Optimizer, flat_gradient
 from harness.engine.run import Run
 
@@ -33,11 +34,11 @@ class RaggedUpdate:
     def __call__(self, config: Any, batch: Any, scale: float) -> Tensor:
         """Steps down `scale` times the sum of the losses. Returns the gradient's norm."""
         if self._chunk is None:
-            self._chunk = batch._make(torch.zeros(_ROWS, *column.shape[1:]) for column in batch)
-        pairs = [(to.numpy(), column.numpy()) for to, column in zip(self._chunk, batch, strict=True)]
-        weight = self._weight.numpy()
-        for start in range(0, len(batch[0]), _ROWS):
-            rows = min(_ROWS, len(batch[0]) - start)
+            self._chunk = map_columns(lambda column: column.new_zeros(_ROWS, *column.shape[1:]), batch)
+        pairs = [(to.numpy(), column.numpy()) for to, column in zip(columns(self._chunk), columns(batch), strict=True)]
+        weight, length = self._weight.numpy(), len(pairs[0][1])
+        for start in range(0, length, _ROWS):
+            rows = min(_ROWS, length - start)
             for to, column in pairs:
                 to[:rows] = column[start : start + rows]
             weight[:rows], weight[rows:] = scale, 0

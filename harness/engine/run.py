@@ -1,5 +1,6 @@
 """A trial as its algorithm sees it: experience, random streams, compilation and a log."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, SupportsFloat, TypeVar, cast
@@ -10,9 +11,12 @@ from harness.engine.actor import Actor, DivergedError, Rollout
 from harness.engine.algorithm import Agent, Algorithm
 from harness.engine.behaviour import Behaviour
 from harness.engine.clock import Clock
+from harness.engine.columns import columns
 from harness.engine.evaluation import evaluate, global_generators
 from harness.engine.history import History
 from harness.engine.program import Program
+from harness.engine.remote_actor import RemoteActor
+from harness.engine.torch_actor import new_actor
 from harness.envs.native import agrees, native_step
 from harness.envs.task import Task
 from harness.registry.trial import Trial, derive_seed
@@ -25,11 +29,13 @@ _EPISODE_ROWS = 1000
 class Run:
     def __init__(self, trial: Trial, task: Task, agent: Agent, on_progress: Callable[[int], None]) -> None:
         self.spaces = task.spaces
-        self.budget = trial.steps
+        self.budget, self.seed = trial.steps, trial.seed
         self.steps = 0
         """Environment steps taken so far, by all actors."""
         self.remaining = 1.0
         """The share of the budget that was left when the latest rollout began: the papers' annealing factor."""
+        self.workers: tuple[int, str] | None = None
+        """How many asynchronous workers there were, and their mode."""
         self.history, self.clock, self.cleanup = History(trial.steps), Clock(), ExitStack()
         self._trial, self._task, self._agent, self._on_progress = trial, task, agent, on_progress
         self._actors_made = self._next_mark = 0
@@ -61,75 +67,118 @@ class Run:
         """Adds a row to a table of the report. Its first column names the row, or if a number, is a figure's x axis."""
         self.history.add_measurement(title, row)
 
-    def rollouts(self, behaviour: Behaviour, horizon: int, actors: int = 1) -> Iterator[Rollout]:
+    def rollouts(
+        self, behaviour: Behaviour, horizon: int, actors: int = 1, *, processes: bool = False
+    ) -> Iterator[Rollout]:
         """`horizon` steps of each actor at a time, until the budget is spent. Each overwrites the one before."""
-        horizon = min(horizon, -(-self.budget // actors))
-        rollout = Rollout.empty(horizon * actors, self.spaces)
-        team, cut = [self._new_actor(behaviour, rollout) for _ in range(actors)], rollout.cut.numpy()
-        while self.steps < self.budget:
-            if (left := -((self.steps - self.budget) // actors)) < horizon:
-                horizon, rollout = left, rollout.head(left * actors)
+        horizon = self._last_horizon(horizon, actors)
+        rollout = Rollout.empty(horizon * actors, self.spaces, behaviour.recurrence)
+        team, cut = self._team(behaviour, rollout, actors, processes=processes), rollout.cut.numpy()
+        while (left := self._steps_left()) > 0:
+            if left < horizon * actors and (last := self._last_horizon(horizon, actors)) < horizon:
+                horizon, rollout = last, rollout.head(last * actors)
             self.remaining = 1 - self.steps / self.budget
             for number, actor in enumerate(team):
-                actor.prepare()
-                start = row = number * horizon
-                while row < start + horizon and (episode := actor.play(row, start + horizon)):
-                    row = episode.end
+                actor.start(number * horizon, (number + 1) * horizon)
+            for number, actor in enumerate(team):
+                start = number * horizon
+                for episode in actor.fill(start, start + horizon):
                     # Counted as if the actors had taken turns, which changes nothing since the weights stand still.
-                    step = self.steps + (row - start - 1) * actors + number + 1
+                    step = self.steps + (episode.end - start - 1) * actors + number + 1
                     self.history.add_episode(step, episode.total_reward, episode.length)
                 cut[start + horizon - 1] = 1
-            self.steps += horizon * actors
-            self._evaluate_before(self.steps)
+            self._count(horizon * actors)
+            self._before_update()
             yield rollout
             self._after_update()
 
     def episodes(self, behaviour: Behaviour, count: int = 1) -> Iterator[Rollout]:
         """`count` whole episodes at a time. One that the end of the budget cuts off is not yielded."""
-        actor = self._new_actor(behaviour, Rollout.empty(_EPISODE_ROWS, self.spaces))
-        while self.steps < self.budget:
+        actor = self._local_actor(behaviour, Rollout.empty(_EPISODE_ROWS, self.spaces, behaviour.recurrence))
+        while self._steps_left() > 0:
             self.remaining = 1 - self.steps / self.budget
             actor.prepare()
             finished: list[Rollout] = []
-            while len(finished) < count and self.steps < self.budget:
-                rows, episode = actor.play_episode(self.budget - self.steps)
-                self.steps += len(rows.reward)
+            while len(finished) < count and (left := self._steps_left()) > 0:
+                rows, episode = actor.play_episode(left)
+                self._count(len(rows.reward))
                 if episode:
                     self.history.add_episode(self.steps, episode.total_reward, episode.length)
                     finished.append(rows)
-            self._evaluate_before(self.steps)
+            self._before_update()
             if finished:
                 yield Rollout.joined(finished)
             self._after_update()
 
     def episodes_aside(self, behaviour: Behaviour, count: int, purpose: str) -> list[Rollout]:
         """Episodes to measure something on. They count for nothing, and training goes on as if they had not been."""
-        seed, chunk, episodes = self._trial.seed, Rollout.empty(_EPISODE_ROWS, self.spaces), []
+        chunk, episodes = Rollout.empty(_EPISODE_ROWS, self.spaces, behaviour.recurrence), []
         with (
             self.clock.paused(),
-            global_generators(seed, f"aside {purpose}"),
-            closing(Actor(self._task, self.native, behaviour, chunk, self.rng("aside", purpose))) as actor,
+            global_generators(self.seed, f"aside {purpose}"),
+            closing(new_actor(self._task, self.native, behaviour, chunk, self.rng("aside", purpose))) as actor,
         ):
             actor.prepare()
             for number in range(count):
-                actor.reset(derive_seed(seed, "aside", purpose, number))
+                actor.reset(derive_seed(self.seed, "aside", purpose, number))
                 episodes.append(actor.play_episode(self._trial.evaluation.max_episode_steps)[0])
         return episodes
 
-    def _new_actor(self, behaviour: Behaviour, rollout: Rollout) -> Actor:
+    def _team(
+        self, behaviour: Behaviour, rollout: Rollout, actors: int, *, processes: bool
+    ) -> Sequence[Actor | RemoteActor]:
+        if not processes:
+            return [self._local_actor(behaviour, rollout) for _ in range(actors)]
+        behaviour.network.share_memory()
+        for tensor in (behaviour.settings, *columns(rollout)):
+            tensor.share_memory_()
+        with self.clock.paused():
+            team = []
+            for number in range(actors):
+                team.append(RemoteActor(number, functools.partial(self._new_actor, behaviour, rollout, number)))
+                self.cleanup.callback(team[-1].close)
+            for actor in team:
+                actor.wait_until_ready()
+        return team
+
+    def _local_actor(self, behaviour: Behaviour, rollout: Rollout) -> Actor:
         number, self._actors_made = self._actors_made, self._actors_made + 1
         with self.clock.paused():
-            actor = Actor(self._task, self.native, behaviour, rollout, self.rng("acting", number))
-            self.cleanup.enter_context(closing(actor))
-            actor.reset(derive_seed(self._trial.seed, "training", number))
+            return self.cleanup.enter_context(closing(self._new_actor(behaviour, rollout, number)))
+
+    def _new_actor(self, behaviour: Behaviour, rollout: Rollout, number: int) -> Actor:
+        actor = new_actor(self._task, self.native, behaviour, rollout, self.rng("acting", number))
+        actor.reset(derive_seed(self.seed, "training", number))
         return actor
 
+    def _steps_left(self) -> int:
+        return self.budget - self.steps
+
+    def _last_horizon(self, horizon: int, actors: int) -> int:
+        return min(horizon, -(-self._steps_left() // actors))
+
+    def _count(self, steps: int) -> None:
+        self.steps += steps
+
+    def _before_update(self) -> None:
+        self._evaluate_before(self.steps)
+
     def _after_update(self) -> None:
-        if self.steps >= self._next_mark:
-            self._next_mark = self.steps + self.budget // _MARKS
-            self.history.timeline.append((self.steps, self.clock.seconds))
-            self._on_progress(self.steps)
-        self._evaluate_before(self.steps + 1)
+        self.reach(self.steps)
+
+    def reach(self, steps: int) -> None:
+        """Reports progress and evaluates, if either is due."""
+        self.steps = steps
+        if steps >= self._next_mark:
+            self._next_mark = steps + max(1, self.budget // _MARKS)
+            self.history.timeline.append((steps, self.clock.seconds))
+            self._on_progress(steps)
+        self._evaluate_before(steps + 1)
+
+    @property
+    def next_stop(self) -> int:
+        """The step at which `reach` will next have something to do."""
+        return min(self._next_mark, self._next_evaluation)
 
     def _evaluate_before(self, step: int) -> None:
         """A step that falls within a rollout gets the policy that played it, not the one that learned from it."""

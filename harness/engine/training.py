@@ -11,6 +11,7 @@ from harness.engine.algorithm import Agent, Algorithm
 from harness.engine.evaluation import global_generators
 from harness.engine.history import History
 from harness.engine.run import Run
+from harness.engine.vision import learn_on
 from harness.envs.task import Task
 from harness.registry.trial import Trial
 
@@ -25,6 +26,7 @@ class Outcome:
     native: bool
     divergence: str | None
     """Its cause, if the trial diverged."""
+    workers: tuple[int, str] | None
 
 
 def train(trial: Trial, task: Task, on_progress: Callable[[int], None] = lambda steps: None) -> Outcome:
@@ -35,6 +37,8 @@ def train(trial: Trial, task: Task, on_progress: Callable[[int], None] = lambda 
     try:
         with global_generators(trial.seed, "weights"):
             agent = algorithm.checked_agent(task.spaces)
+        learn_on(trial.device, agent)
+        first_weights = [weights.detach().clone() for weights in agent.parameters()]
         run = Run(trial, task, agent, on_progress)
         try:
             with global_generators(trial.seed, "training"), run.cleanup, run.clock.running():
@@ -46,7 +50,9 @@ def train(trial: Trial, task: Task, on_progress: Callable[[int], None] = lambda 
         torch.set_flush_denormal(False)
     if run.steps < trial.steps and not divergence:
         run.history.note(f"{type(algorithm).__name__} stopped before its budget was spent.")
+    if first_weights and all(map(torch.equal, first_weights, agent.parameters())) and not divergence:
+        run.history.note("No weight changed, as happens when the budget ends within a warm-up, an episode or a batch.")
     run.history.timeline.append((run.steps, run.clock.seconds))
-    return Outcome(
-        agent, run.history, run.steps, run.clock.seconds, run.clock.cpu_seconds, bool(run.native), divergence
-    )
+    native = bool(run.native) and not (task.spaces.image or agent.greedy().recurrence)
+    times = run.clock.seconds, run.clock.cpu_seconds
+    return Outcome(agent, run.history, run.steps, *times, native, divergence, run.workers)

@@ -1,5 +1,6 @@
 """Tiny tasks whose values and best actions are known, for testing algorithms."""
 
+import math
 from typing import Any
 
 import gymnasium as gym
@@ -50,7 +51,8 @@ class Endless(_Toy):
 class MatchTheSign(_Toy):
     """One step, from state -1 or 1. The best return is 1.
 
-    The best action is 0 or 1 in turn, or if continuous, a quarter of the state.
+    The best action is 0 or 1 in turn, or if continuous, a quarter of the state. That reward is a bump, which is near 0
+    at the bounds, so that clipping a wide Gaussian hardly moves its best mean.
     """
 
     def _start(self) -> float:
@@ -59,7 +61,7 @@ class MatchTheSign(_Toy):
     def step(self, action: Any) -> Step:
         if isinstance(self.action_space, gym.spaces.Discrete):
             return self._arrive(0.0, float(action == (self.state > 0)), terminated=True)
-        return self._arrive(0.0, 1 - float(2 * action[0] - self.state / 2) ** 2, terminated=True)
+        return self._arrive(0.0, math.exp(-4 * float(action[0] - self.state / 4) ** 2), terminated=True)
 
 
 def _is_second(action: Any) -> bool:
@@ -141,3 +143,33 @@ class Eventful(gym.Env[Floats, Any]):
         self.time, self.state = self.time + 1, 0.8 * self.state + push * np.float32(0.3)
         reward = 3 - float(np.square(self.state - push).sum())
         return self.state, reward, bool(self.np_random.random() < 0.1), self.time == 6, {}
+
+
+class Recall(MatchTheSign):
+    """The sign shows at the start, and is to be matched two blank steps later. Without memory the best is 1/2."""
+
+    def _start(self) -> float:
+        self.cue = super()._start()
+        return self.cue
+
+    def step(self, action: Any) -> Step:
+        if self.time < 2:
+            return self._arrive(0.0, 0.0)
+        self.state = self.cue
+        return super().step(action)
+
+
+class FindTheSquare(gym.Env[Any, Any]):
+    """One step. A square is somewhere in the left or the right half of an image, and naming that half pays 1."""
+
+    observation_space, action_space = gym.spaces.Box(0, 255, (32, 40, 3), np.uint8), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.half, top, left = self.np_random.integers((2, 24, 12))
+        self.image = np.zeros((32, 40, 3), np.uint8)
+        self.image[top : top + 8, 20 * self.half + left :][:, :8, 0] = 255
+        return self.image, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        return self.image, float(action == self.half), True, False, {}

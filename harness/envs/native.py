@@ -38,7 +38,7 @@ def native_step(task: Task) -> Native | None:
     spec = task.spec
     step = CLASSIC_STEPS.get(spec.id) or MUJOCO_STEPS.get(spec.id)
     stock = getattr(spec.entry_point, "__module__", "").startswith("gymnasium.envs.")
-    if step is None or not stock or task.options or spec.kwargs or spec.additional_wrappers:
+    if step is None or not stock or task.options or task.wrapper or spec.kwargs or spec.additional_wrappers:
         return None
     if spec.max_episode_steps is None or (spec.id in MUJOCO_STEPS and not link_mujoco()):
         return None

@@ -1,5 +1,6 @@
-"""How an environment's spaces look to a learner: a flat vector in, and an index or a flat vector out."""
+"""How an environment's spaces look to a learner: a flat vector or an image in, and an index or a flat vector out."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from harness.registry.errors import InputError
 
 Floats = NDArray[np.float32]
 ActionKind = Literal["discrete", "continuous"]
+_SMALLEST_IMAGE = 32
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,8 @@ class Spaces:
         observations, actions = env.observation_space, env.action_space
         if not observations.is_np_flattenable:
             raise InputError(f"its observation space {observations} has no fixed size, which is not supported.")
-        if _has_images(observations):
-            raise InputError(f"its observation space {observations} holds images, which are not supported.")
+        if _has_images(observations) and not _image_shape(observations):
+            raise InputError(f"its observation space {observations} holds images. Give one image of uint8 alone.")
         if isinstance(actions, gym.spaces.Discrete) or (
             isinstance(actions, gym.spaces.Box) and np.issubdtype(actions.dtype, np.floating)
         ):
@@ -34,6 +36,19 @@ class Spaces:
     @property
     def observation_size(self) -> int:
         return gym.spaces.flatdim(self.observation_space)
+
+    @functools.cached_property
+    def image(self) -> tuple[int, ...] | None:
+        """Channels, height and width, if the observation is an image."""
+        return _image_shape(self.observation_space)
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.image or (self.observation_size,)
+
+    @property
+    def observation_type(self) -> type[np.generic]:
+        return np.uint8 if self.image else np.float32
 
     @property
     def kind(self) -> ActionKind:
@@ -70,7 +85,10 @@ class Spaces:
             raise InputError(f"a squashed policy needs finite bounds, not {self.action_space}.")
 
     def encode(self, observation: Any) -> Any:
-        """An observation as a vector, with discrete parts one-hot."""
+        """An observation as a vector, with discrete parts one-hot, or as an image with its channels first."""
+        if self.image:
+            image = np.asarray(observation)
+            return image if image.shape == self.image else np.atleast_3d(image).transpose(2, 0, 1)
         if type(self.observation_space) is gym.spaces.Box:
             return np.ravel(observation)
         return gym.spaces.flatten(self.observation_space, observation)
@@ -86,6 +104,14 @@ class Spaces:
             low, high = (bound.reshape(space.shape) for bound in self.bounds)
             decoded = np.where(decoded == low, space.low, np.where(decoded == high, space.high, decoded))
         return decoded
+
+
+def _image_shape(space: gym.Space[Any]) -> tuple[int, ...] | None:
+    if not (isinstance(space, gym.spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)):
+        return None
+    shape = (*space.shape, 1)[:3]
+    shape = (shape[2], *shape[:2]) if shape[2] < shape[0] else shape
+    return shape if min(shape[1:]) >= _SMALLEST_IMAGE else None
 
 
 def _has_images(space: gym.Space[Any]) -> bool:

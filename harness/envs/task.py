@@ -3,7 +3,7 @@
 import importlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from types import ModuleType
@@ -15,6 +15,7 @@ import mujoco
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from harness.envs import extras
 from harness.envs.spaces import Spaces
 from harness.registry.errors import InputError, explain, unknown
 from harness.registry.experiment import Env
@@ -33,9 +34,10 @@ class Task:
     """All about the environment that decides a trial's result."""
     step_seconds: float
     """What one step takes, roughly, for estimates of time."""
+    wrapper: Callable[[Any], Any] | None = None
 
     def make(self) -> gym.Env[Any, Any]:
-        return _make(self.spec, self.options)
+        return _make(self.spec, self.options, self.wrapper)
 
 
 def resolve(env: Env) -> Task:
@@ -44,12 +46,12 @@ def resolve(env: Env) -> Task:
     try:
         spec = replace(spec, entry_point=(creator := _creator(spec)))
         # Before it is made, since running code can change the variables that it refers to.
-        code = fingerprint(_code(spec), env.options)
-        with _specs_looked_up() as inner_specs, closing(_make(spec, env.options)) as made:
+        code = fingerprint(_code(spec), env.options, env.wrapper)
+        with _specs_looked_up() as inner_specs, closing(_make(spec, env.options, env.wrapper)) as made:
             spaces = Spaces.of(made)
             inner = fingerprint(*(type(layer) for layer in _layers(made) if type(layer) is not creator), *inner_specs)
             identity = {"id": spec.id, "code": code, "versions": _versions(made), "inner": inner}
-            return Task(spec, env.options, spaces, identity, _probe(made, spaces))
+            return Task(spec, env.options, spaces, identity, _probe(made, spaces), env.wrapper)
     except Exception as error:
         raise InputError(f"Cannot use {env.name}: {explain(error)}") from None
 
@@ -61,6 +63,7 @@ def _find(env_id: str) -> EnvSpec:
             importlib.import_module(module)
         except Exception as error:
             raise InputError(f"Cannot import {module!r} for {env_id}: {explain(error)}") from None
+    extras.load_extra(name)
     if name not in gym.registry:
         # Nearness alone would suggest a retired version.
         by_version = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
@@ -69,9 +72,13 @@ def _find(env_id: str) -> EnvSpec:
     return gym.registry[name]
 
 
-def _make(spec: EnvSpec, options: dict[str, Any]) -> gym.Env[Any, Any]:
+def _make(spec: EnvSpec, options: dict[str, Any], wrapper: Callable[[Any], Any] | None) -> gym.Env[Any, Any]:
     mujoco.set_mju_user_warning(_report_mujoco_warning)
-    return gym.make(spec, **{"disable_env_checker": True, **options})
+    env = extras.make(spec, {"disable_env_checker": True, **options})
+    env = wrapper(env) if wrapper else env
+    if not isinstance(env, gym.Env):
+        raise InputError(f"its wrapper returned {env!r}, and not an environment.")
+    return env
 
 
 def _report_mujoco_warning(message: str) -> None:
@@ -83,7 +90,7 @@ def _report_mujoco_warning(message: str) -> None:
 def _probe(env: gym.Env[Any, Any], spaces: Spaces) -> float:
     env.action_space.seed(0)
     observation, _ = env.reset(seed=0)
-    if (size := len(spaces.encode(observation))) != spaces.observation_size:
+    if (size := spaces.encode(observation).size) != spaces.observation_size:
         raise InputError(f"it returned an observation of size {size}, but its space is {env.observation_space}.")
     seconds = 0.0
     for _ in range(_PROBE_STEPS):

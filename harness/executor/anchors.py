@@ -22,7 +22,7 @@ _EPISODES, _STEPS, _FEWEST_EPISODES = 1000, 100_000, 10
 class AnchorJob:
     task: Task
     title: str
-    steps = _STEPS
+    steps, cores = _STEPS, 1
 
     @functools.cached_property
     def key(self) -> str:

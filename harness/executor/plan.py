@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
+
 from harness.engine.algorithm import Algorithm
 from harness.engine.compiler.builds import find_compiler
 from harness.envs.task import Task, resolve
@@ -46,18 +48,27 @@ def make_plan(
     engine: EngineChoice = "auto",
     *,
     overrides: Sequence[str] = (),
+    device: str = "cpu",
 ) -> Plan:
+    if device == "cuda" and not torch.cuda.is_available():
+        reason = "torch finds none here" if torch.version.cuda else f"torch {torch.__version__} is built without CUDA"
+        raise InputError(f"--device cuda needs an NVIDIA GPU, and {reason}. Leave it out to use the CPU.")
     trials, anchors, entries, envs = {}, {}, [], []
     for env in experiment.envs:
         task, steps = resolve(env), env.steps or experiment.steps
         anchor = AnchorJob(task, f"random policy on {env.name}")
-        anchors[anchor.key] = anchor
-        envs.append(EnvEntry(name=env.name, steps=steps, anchor=anchor.key))
-        chosen = _choose_engine(engine, steps)
+        if not env.anchors:
+            anchors[anchor.key] = anchor
+        envs.append(
+            EnvEntry(name=env.name, steps=steps, anchor=anchor.key, fixed_anchors=env.anchors, reference=env.reference)
+        )
+        chosen = _choose_engine(engine, steps, task)
+        if device != "cpu" and not task.spaces.image:
+            raise InputError(f"--device {device} is for images. The networks for {env.name} are faster on the CPU.")
         for label, config in experiment.configs_on(env).items():
             seconds = _try_out(config, task, steps, chosen, f"{label!r} on {env.name}")
             for seed in range(experiment.seeds):
-                trial = Trial(config, task.identity, seed, steps, experiment.evaluation, chosen)
+                trial = Trial(config, task.identity, seed, steps, experiment.evaluation, chosen, device)
                 trials[trial.key] = TrialJob(trial, task, f"{label} on {env.name}, seed {seed}", seconds)
                 entries.append(Entry(variant=label, env=env.name, seed=seed, key=trial.key))
     manifest = Manifest(
@@ -68,6 +79,8 @@ def make_plan(
         variants={label: _changes(experiment, label) for label in experiment.variants},
         published=experiment.published,
         overrides=list(overrides),
+        count_wins=experiment.count_wins,
+        curves_by_seconds=experiment.curves_by_seconds,
         envs=envs,
         entries=entries,
     )
@@ -76,7 +89,11 @@ def make_plan(
     return Plan(manifest, trials, anchors, file, notes)
 
 
-def _choose_engine(choice: EngineChoice, steps: int) -> EngineName:
+def _choose_engine(choice: EngineChoice, steps: int, task: Task) -> EngineName:
+    if task.spaces.image:  # where the time goes to torch's convolutions, not to its overhead
+        if choice == "compiled":
+            raise InputError(f"The compiled engine has no convolutions, which {task.spec.id} needs. Use --engine auto.")
+        return "eager"
     if choice == "auto":
         return "compiled" if steps >= COMPILE_FROM_STEPS and find_compiler() else "eager"
     if choice == "compiled" and not find_compiler():

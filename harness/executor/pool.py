@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 from collections import deque
@@ -15,6 +14,7 @@ import cloudpickle
 from harness.executor.anchors import AnchorJob
 from harness.executor.context import Context
 from harness.executor.trials import TrialJob
+from harness.registry.errors import explain_exit
 from harness.store.results import Results
 
 Job = TrialJob | AnchorJob
@@ -51,13 +51,16 @@ class _Worker:
 
 
 def run_jobs(jobs: Iterable[Job], context: Context, results: Results, processes: int) -> Generator[Event, None, None]:
-    """Runs the longest first. Closing the generator, or the end of this process by any means, ends every job."""
-    waiting = deque(sorted(jobs, key=lambda job: -job.seconds))
+    """Closing the generator, or the end of this process by any means, ends every job.
+
+    The widest go first, and of those the longest. A job takes a place for each core that it needs, or all of them.
+    """
+    waiting = deque(sorted(jobs, key=lambda job: (-job.cores, -job.seconds)))
     idle = [_Worker() for _ in range(min(processes, len(waiting)))]
     busy: dict[_Worker, Job] = {}
     try:
         while waiting or busy:
-            while waiting and len(busy) < processes:
+            while waiting and (not busy or sum(job.cores for job in (*busy.values(), waiting[0])) <= processes):
                 worker, job = idle.pop() if idle else _Worker(), waiting.popleft()
                 busy[worker], worker.failure = job, ""
                 worker.connection.send((context, results, job.log_path(results), cloudpickle.dumps(job)))
@@ -69,7 +72,7 @@ def run_jobs(jobs: Iterable[Job], context: Context, results: Results, processes:
                 except (EOFError, ConnectionError):
                     worker.stop()
                     del busy[worker]
-                    yield _conclude(job, results, _explain_exit(worker.process.returncode))
+                    yield _conclude(job, results, explain_exit(worker.process.returncode))
                     continue
                 if kind == "progress":
                     yield Event(job, "progress", value)
@@ -78,7 +81,7 @@ def run_jobs(jobs: Iterable[Job], context: Context, results: Results, processes:
                 else:
                     del busy[worker]
                     idle.append(worker)
-                    yield _conclude(job, results, worker.failure or _explain_exit(value))
+                    yield _conclude(job, results, worker.failure or explain_exit(value))
     finally:
         for worker in (*idle, *busy):
             worker.stop()
@@ -90,10 +93,3 @@ def _conclude(job: Job, results: Results, cause: str) -> Event:
         return Event(job, "done", job.steps)
     job.record_crash(results, cause)
     return Event(job, "crashed", job.steps, cause)
-
-
-def _explain_exit(status: int) -> str:
-    if status >= 0:
-        return f"its process ended with status {status} before it had a result"
-    hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
-    return f"its process was ended by {signal.Signals(-status).name}{hint}"

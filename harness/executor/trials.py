@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import safetensors.torch
 
+from harness.engine.algorithm import Algorithm
 from harness.engine.training import Outcome, train
 from harness.envs.task import Task
 from harness.executor.provenance import provenance
@@ -36,6 +37,10 @@ class TrialJob:
     @property
     def steps(self) -> int:
         return self.trial.steps
+
+    @property
+    def cores(self) -> int:
+        return cast(Algorithm, self.trial.algorithm).cores
 
     def log_path(self, results: Results) -> Path:
         return results.trial_folder(self.key) / "log.txt"
@@ -69,6 +74,9 @@ def _findings(outcome: Outcome, budget: int) -> dict[str, Any]:
         "steps": outcome.steps,
         "episodes": len(returns),
         "training_score": returns[-_SCORED_EPISODES:].mean() if len(returns) else None,
+        "mean_return": returns.mean() if len(returns) else None,
+        "drawn": history.drawn,
+        **dict(zip(("workers", "mode"), outcome.workers or (), strict=False)),
         "evaluations": history.evaluations,
         "seconds": outcome.seconds,
         "cpu_seconds": outcome.cpu_seconds,

@@ -11,7 +11,7 @@ from harness.engine.optimizers import Adam
 from harness.engine.run import Run
 from harness.parts.actor_critic import ActorCritic
 from harness.parts.distributions import Distribution, mapped
-from harness.parts.returns import GAE, Advantage, explained_variance, next_values, standardized
+from harness.parts.returns import GAE, Advantage, explained_variance, standardized
 from harness.parts.reward_scaler import RewardScaler
 from harness.registry.config import Config, Count, Positive
 
@@ -44,10 +44,11 @@ class FittedCritic(Config):
             optimizer.minimize((agent.value(observation) - target).square().mean())
 
         for rollout in run.rollouts(agent.sampling(), horizon):
+            if 2 * len(rollout.reward) < min(horizon, run.budget):
+                continue  # a step of full size on the budget's last few rows would only add noise
             with torch.no_grad():
                 reward = scaler(rollout) if self.scale_rewards else rollout.reward
-                value = agent.value(rollout.observation)
-                next_value = next_values(rollout, agent.value(rollout.next_observation))
+                value, next_value = agent.values(rollout)
                 advantage = self.advantage(reward, value, next_value, rollout.cut, gamma)
                 if normalize_observations:
                     agent.normalizer.update(rollout.observation)

@@ -23,7 +23,7 @@ class Priorities(Config):
 class PrioritizedReplay(Replay):
     def __init__(self, priorities: Priorities, memory: Memory, run: Run, **options: Any) -> None:
         super().__init__(memory, run, **options)
-        self._settings, self._run, self._highest = priorities, run, 1.0
+        self._settings, self._highest = priorities, 1.0
         # Node i is the sum of nodes 2i and 2i + 1, and the second half are the transitions.
         self._tree = np.zeros(2 * self.capacity)
         self.weights = torch.ones(memory.batch)

@@ -1,6 +1,6 @@
 """Replay memory."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from harness.engine.actor import Rollout
 from harness.engine.batches import Gather
+from harness.engine.frames import Frames
 from harness.engine.run import Run
 from harness.parts.returns import discounted_sums
 from harness.registry.config import Config, Count
@@ -39,6 +40,10 @@ class Transitions(NamedTuple):
     """Whatever else the algorithm stored."""
 
 
+def _writable(column: Tensor | Frames) -> Any:
+    return column if isinstance(column, Frames) else column.numpy()
+
+
 class Replay:
     """The latest transitions, in a ring no larger than the run can fill, drawn uniformly with replacement.
 
@@ -55,22 +60,22 @@ class Replay:
         extra: tuple[tuple[int, ...], ...] = (),
     ) -> None:
         self.capacity = min(memory.size, run.budget)
-        self._memory, self._gamma, self._rng = memory, gamma, run.rng("replay")
+        self._memory, self._gamma, self._run, self._rng = memory, gamma, run, run.rng("replay")
         self._added = self._complete = 0
 
         def column(*shape: int) -> Tensor:
             return torch.from_numpy(np.zeros((self.capacity, *shape), np.float32))  # NumPy's pages come on first use
 
-        size = run.spaces.observation_size
-        given = column(size), column(run.spaces.action_width), column(), column(size), column()
-        last = column(size) if last_observations else None
+        def observations(follows: Any = None) -> Any:
+            image = run.spaces.image
+            return Frames(self.capacity, image, follows) if image else column(run.spaces.observation_size)
+
+        before = observations()
+        given = before, column(run.spaces.action_width), column(), observations(before), column()
+        last = observations(before) if last_observations else None
         self._stored = Transitions(*given, column(), column(), last, tuple(column(*shape) for shape in extra))
-        self._arrays = [tensor.numpy() for tensor in (*given, *self._stored.extra)]
+        self._arrays = [_writable(column) for column in (*given, *self._stored.extra)]
         self._gather = Gather(self._stored, memory.batch)
-        if run.budget < memory.warm_up:
-            run.history.note(
-                f"The budget ended within the warm-up of {memory.warm_up:,} steps, so nothing was learned."
-            )
 
     @property
     def ready(self) -> bool:
@@ -93,14 +98,18 @@ class Replay:
             if self._gamma is None:
                 self._completed(np.array([place]))
             elif truncated[row] or given[4][row]:
-                self._end_episode(self._gamma, bool(truncated[row]))
+                self._end_episode(self._gamma, bool(truncated[row]), given[3][row])
 
-    def _end_episode(self, gamma: float, truncated: bool) -> None:
+    def _end_episode(self, gamma: float, truncated: bool, last_observation: Any) -> None:
+        if self._oldest >= self._complete > 0:
+            self._run.history.note("An episode filled the whole replay memory, and updates waited until it had ended.")
         stored, rows = self._stored, torch.arange(max(self._complete, self._oldest), self._added) % self.capacity
         stored.return_to_go[rows] = discounted_sums(stored.reward[rows], torch.zeros(len(rows)), gamma)
         stored.tail_weight[rows] = truncated * gamma ** torch.arange(len(rows), 0.0, -1)
         if stored.last_observation is not None:
-            stored.last_observation[rows] = stored.next_observation[rows[-1]]
+            column = _writable(stored.last_observation)
+            for row in rows.tolist():
+                column[row] = last_observation
         self._completed(rows.numpy())
 
     def _overwritten(self, place: int) -> None:

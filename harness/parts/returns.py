@@ -70,6 +70,10 @@ class FiniteHorizon(Advantage):
         return n_step_returns(reward, next_value, cut, gamma) - value
 
 
+def clipped(values: Tensor, limit: float | None) -> Tensor:
+    return values if limit is None else values.clamp(-limit, limit)
+
+
 def standardized(values: Tensor) -> Tensor:
     return (values - values.mean()) / (values.std(correction=0) + 1e-8)
 

@@ -7,6 +7,8 @@ import numpy as np
 from harness.envs.jit import kernel
 from harness.envs.spaces import Floats
 
+LEAST_VARIANCE = 1e-5
+
 
 @kernel
 def take_best(output: Floats, settings: Floats, rng: np.random.Generator, action: Floats) -> float:
@@ -42,6 +44,13 @@ def sample_gaussian(mean: Floats, log_std: Floats, rng: np.random.Generator, act
         action[i] = mean[i] + exp(log_std[i]) * noise
         log_prob -= 0.5 * noise**2 + log_std[i] + 0.5 * log(tau)
     return log_prob
+
+
+@kernel
+def sample_one_variance(output: Floats, settings: Floats, rng: np.random.Generator, action: Floats) -> float:
+    """The means are followed by one number, whose softplus is the variance of every axis."""
+    variance = max(output[-1], 0.0) + log(1 + exp(-abs(output[-1]))) + LEAST_VARIANCE
+    return sample_gaussian(output, np.full(len(action), 0.5 * log(variance), np.float32), rng, action)
 
 
 @kernel

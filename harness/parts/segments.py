@@ -1,6 +1,6 @@
 """A replay memory of whole stretches of play, for learners that follow returns along them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Generic
 
 import numpy as np
@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from harness.engine.batches import Batch, Gather
+from harness.engine.columns import columns, map_columns
+from harness.engine.frames import Frames
 from harness.parts.replay import Rows
 
 
@@ -21,26 +23,33 @@ class Segments(Generic[Batch]):
     def add(self, batch: Batch) -> Rows:
         """Returns where it went."""
         if not self._arrays:
-            stored = _map(lambda column: torch.zeros(self._capacity * self._length, *column.shape[1:]), batch)
-            self._arrays = [column.numpy() for column in _columns(stored)]
+            stored = map_columns(self._new_column, batch)
             self.batch: Callable[[Rows], Batch] = Gather(stored, self._count * self._length)
         rows = self._rows((self._added + np.arange(self._count)) % self._capacity)
-        for array, column in zip(self._arrays, _columns(batch), strict=True):
-            array[rows] = column.detach().numpy()
+        images = []
+        for array, column in zip(self._arrays, columns(batch), strict=True):
+            if isinstance(array, Frames):
+                images.append((array, column.numpy()))
+            else:
+                array[rows] = column.detach().numpy()
+        for given, row in enumerate(rows.tolist() if images else ()):
+            for frames, column in images:
+                frames[row] = column[given]
         self._added += self._count
         return rows
+
+    def _new_column(self, like: Tensor) -> Tensor | Frames:
+        rows, shape = self._capacity * self._length, tuple(like.shape[1:])
+        if like.dtype == torch.uint8:
+            self._arrays.append(
+                frames := Frames(rows, shape, next((a for a in self._arrays if type(a) is Frames), None))
+            )
+            return frames
+        self._arrays.append((column := torch.zeros(rows, *shape)).numpy())
+        return column
 
     def draw(self, rng: np.random.Generator) -> Rows:
         return self._rows(rng.integers(min(self._added, self._capacity), size=self._count))
 
     def _rows(self, segments: Rows) -> Rows:
         return (segments[:, None] * self._length + np.arange(self._length)).ravel()
-
-
-def _map(function: Callable[[Tensor], Tensor], batch: Any) -> Any:
-    return function(batch) if isinstance(batch, Tensor) else batch._make(_map(function, item) for item in batch)
-
-
-def _columns(batch: Any) -> Iterator[Tensor]:
-    for item in batch:
-        yield from _columns(item) if isinstance(item, tuple) else [item]

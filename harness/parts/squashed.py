@@ -75,7 +75,7 @@ class Policy(nn.Module):
     def __init__(self, spaces: Spaces, network: MLP, *, stochastic: bool) -> None:
         super().__init__()
         self.discrete, self.stochastic, self.size = spaces.discrete, stochastic, spaces.action_size
-        self.layers = network.whole(spaces.observation_size, self.size * (1 + (stochastic and not self.discrete)), 0.01)
+        self.layers = network.whole(network.inputs(spaces), self.size * (1 + (stochastic and not self.discrete)), 0.01)
 
     def forward(self, observation: Tensor, noise: Tensor, *, relaxed: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """An action as a vector, an estimate of the entropy, and the mean before squashing or the logits.

@@ -48,13 +48,16 @@ def measure_overestimation(
 ) -> None:
     """Q(s, a) beside the discounted return that followed, on greedy episodes.
 
-    Where a time limit ends one, only its first state counts and those from which the limit weighs under 1%.
+    Where a time limit ends one, only its first state counts and those from which the limit weighs under 1%, and the
+    last Q stands in for what was cut off.
     """
     predicted, realised = [], []
     for episode in run.episodes_aside(greedy, _MEASURED_EPISODES, "overestimation"):
         lost = (1 - episode.terminated[-1]) * gamma ** torch.arange(len(episode.reward), 0.0, -1)
         rows = max(1, int((lost < 0.01).sum()))
-        predicted.append(q(episode.observation[:rows], episode.action[:rows]))
+        values = q(episode.observation, episode.action)
+        episode.reward[-1] = episode.reward[-1] if episode.terminated[-1] else values[-1]
+        predicted.append(values[:rows])
         realised.append(discounted_sums(episode.reward, episode.cut, gamma)[:rows])
     means = {"predicted": torch.cat(predicted).mean(), "realised": torch.cat(realised).mean()}
     run.measure("Predicted Q and realised return", step=step, **means)

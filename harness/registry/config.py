@@ -13,6 +13,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
+Workers = Annotated[int, Field(ge=1, le=256)]
 Weight = Annotated[NonNegative | None, AfterValidator(lambda weight: weight or None)]
 """A term's weight in a loss. 0 is taken as None, so that the term is left out and not multiplied by zero."""
 
@@ -103,7 +104,8 @@ class Config(Validated):
                 values[name] = value
         for name, inner in nested.items():
             if not isinstance(values[name], Config):
-                raise InputError(f"{type(self).__name__}.{name} is {values[name]!r}, which has no fields.")
+                hint = f" Give it whole, as in {name}=Part({next(iter(inner))}=...)." * (values[name] is None)
+                raise InputError(f"{type(self).__name__}.{name} is {values[name]!r}, which has no fields.{hint}")
             values[name] = values[name].replace(inner)
         return type(self)(**values)
 

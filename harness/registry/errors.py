@@ -1,6 +1,7 @@
 """The error for anything that the user can mend."""
 
 import difflib
+import signal
 import site
 import sysconfig
 import traceback
@@ -38,3 +39,10 @@ def explain(error: BaseException) -> str:
         cause = f"{type(error).__name__}: {cause}".removesuffix(": ")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_NOT_USERS)]
     return f"{frames[-1].filename}, line {frames[-1].lineno}: {cause}" if frames else cause
+
+
+def explain_exit(status: int) -> str:
+    if status >= 0:
+        return f"its process ended with status {status} before it had a result"
+    hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
+    return f"its process was ended by {signal.Signals(-status).name}{hint}"

@@ -26,10 +26,18 @@ class Env(Validated):
     """A budget in place of the experiment's."""
     settings: dict[str, Any] = {}
     """Changes to every variant, in this environment only."""
+    wrapper: Callable[[Any], Any] | None = None
+    """Takes the environment that was made, and returns the one to use."""
+    anchors: tuple[float, float] | None = None
+    """The scores that count as 0 and 1, in place of a random policy's and the best run's."""
+    reference: float | None = None
+    """A score by evaluation. The report says how much sooner more workers reach it."""
 
     def __init__(self, source: str | Callable[..., Any], **fields: Any) -> None:
         fields.setdefault("name", getattr(source, "__name__", source) if callable(source) else source)
         super().__init__(source=source, **fields)
+        if self.anchors and self.anchors[0] >= self.anchors[1]:
+            raise InputError(f"The anchors of {self.name} are the scores for 0 and for 1, so the first is the lower.")
 
 
 class Evaluation(Config):
@@ -56,6 +64,8 @@ class Experiment(Validated):
     evaluation: Evaluation = Evaluation()
     published: dict[str, float] = {}
     """A paper's own normalized scores by variant, to print beside ours."""
+    count_wins: bool = False
+    curves_by_seconds: bool = False
 
     @field_validator("envs", mode="before")
     @classmethod
@@ -76,6 +86,8 @@ class Experiment(Validated):
             raise InputError(f"That is {trials:,} trials, and an experiment holds at most {MAX_TRIALS:,}.")
         for env in self.envs:
             self.configs_on(env)
+            if env.reference is not None and not self.evaluation.every:
+                raise InputError(f"The reference score of {env.name} needs evaluation=Evaluation(every=...).")
         return self
 
     @property
@@ -124,6 +136,8 @@ class Experiment(Validated):
             baseline=self.baseline if self.baseline in labels else None,
             score=self.score,
             evaluation=self.evaluation,
+            count_wins=self.count_wins,
+            curves_by_seconds=self.curves_by_seconds,
             published={label: score for label, score in self.published.items() if label in labels},
         )
 

@@ -6,6 +6,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
@@ -13,7 +14,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, NullFormatter
 
 from harness.reporter.scores import Scores
 
@@ -25,11 +26,10 @@ _LEGEND_ROWS = 40
 _MOST_PANELS = 60
 
 
-def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str) -> dict[str, bytes]:
+def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str, unit: str = "steps") -> dict[str, bytes]:
     """A panel for each environment, by file type."""
     envs, variants = list(scores.anchors.index), list(scores.table.index)
-    colors = dict(zip(variants, itertools.cycle(_COLORS), strict=False))
-    dashes = dict(zip(variants, itertools.cycle(_DASHES), strict=False))
+    colors, dashes = _styles(variants)
     columns = min(len(envs), 4 if len(envs) != 4 else 2)
     rows = math.ceil(len(envs) / columns)
     with _styled():
@@ -54,7 +54,7 @@ def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str) -> dict[
                 )
             typical = by_env[env].groupby("step")["return"].median().min() if env in by_env else math.inf
             _frame(axes, scores.anchors["random"][env], scores.anchors["best"][env], typical)
-            axes.set(title=env, xlabel="steps", ylabel=measure if position % columns == 0 else "")
+            axes.set(title=env, xlabel=unit, ylabel=measure if position % columns == 0 else "")
         lines = [Line2D([], [], color=colors[variant], dashes=dashes[variant]) for variant in variants]
         legend_columns = math.ceil(len(variants) / _LEGEND_ROWS)
         figure.legend(lines, variants, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, ncols=legend_columns)
@@ -90,6 +90,32 @@ def measured_curves(rows: pd.DataFrame, x: str, names: list[str]) -> dict[str, b
         return {kind: _render(figure, kind) for kind in ("png", "pdf")}
 
 
+def drawn_scores(rows: pd.DataFrame, setting: str, scores: Scores) -> dict[str, bytes]:
+    """For each environment, the scores sorted from high to low, and the scores against the setting."""
+    colors, dashes = _styles(list(scores.table.index))
+    markers, by_env = dict(zip(colors, itertools.cycle("os^Dv"), strict=False)), list(rows.groupby("env", sort=False))
+    with _styled():
+        figure = Figure((10, 3.4 * len(by_env)), layout="constrained")
+        lines = {}
+        for (env, panel), (left, right) in zip(by_env, figure.subplots(len(by_env), 2, squeeze=False), strict=True):
+            for variant, runs in panel.groupby("variant", sort=False):
+                style = {"color": colors[str(variant)], "marker": markers[str(variant)], "markersize": 4}
+                ranked = runs["score"].sort_values(ascending=False).to_numpy()
+                lines[variant], *_ = left.plot(range(1, len(runs) + 1), ranked, dashes=dashes[str(variant)], **style)
+                right.plot(runs[setting], runs["score"], linestyle="", alpha=0.7, **style)
+            left.set(title=env, xlabel="rank", ylabel="score")
+            right.set(title=env, xlabel=setting, xscale="log")
+            right.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+        figure.legend(lines.values(), list(map(str, lines)), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+        return {kind: _render(figure, kind) for kind in ("png", "pdf")}
+
+
+def _styles(variants: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Colours and dashes."""
+    colors, dashes = (dict(zip(variants, itertools.cycle(kinds), strict=False)) for kinds in (_COLORS, _DASHES))
+    return colors, dashes
+
+
 @contextlib.contextmanager
 def _styled() -> Iterator[None]:
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
@@ -98,7 +124,8 @@ def _styled() -> Iterator[None]:
 
 
 def _frame(axes: Axes, random: float, best: float, typical_low: float) -> None:
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if axes.dataLim.x1 >= 1000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set_xlim(left=0)
     if best > random:
         # A run that ends far below random would flatten all the others.

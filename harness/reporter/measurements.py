@@ -1,29 +1,17 @@
 """What algorithms measured beside their returns, as tables and figures."""
 
 import re
-from dataclasses import dataclass
 
 import pandas as pd
 
 from harness.reporter.figures import measured_curves
+from harness.reporter.sections import Section
 from harness.reporter.tables import Table, number
 
 PREFIX = "measured-"
 
 
-@dataclass(frozen=True)
-class Measurement:
-    title: str
-    rows: pd.DataFrame
-    table: Table
-    figures: dict[str, bytes]
-
-    @property
-    def stem(self) -> str:
-        return PREFIX + re.sub(r"[\W_]+", "-", self.title.lower()).strip("-")[:60]
-
-
-def present(title: str, rows: pd.DataFrame) -> Measurement:
+def present(title: str, rows: pd.DataFrame) -> Section:
     """Where the first column is text, the table has each of its values. Where it is a number, it has the last."""
     x, *names = rows.columns[3:]
     is_curve, shown = pd.api.types.is_numeric_dtype(rows[x]), rows
@@ -44,6 +32,5 @@ def present(title: str, rows: pd.DataFrame) -> Measurement:
         table = table._replace(title=f"{title}, mean of runs on {means['env'][0]}")
         for row, place in zip(cells, means[x], strict=True):
             row[0] = str(place)
-    return Measurement(
-        title, rows, table, measured_curves(rows, x, names) if is_curve and rows[x].nunique() > 1 else {}
-    )
+    stem = PREFIX + re.sub(r"[\W_]+", "-", title.lower()).strip("-")[:60]
+    return Section(stem, rows, table, "", measured_curves(rows, x, names) if is_curve and rows[x].nunique() > 1 else {})

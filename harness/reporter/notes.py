@@ -7,10 +7,15 @@ import pandas as pd
 
 from harness.reporter.runs import Runs
 from harness.reporter.scores import Scores
+from harness.reporter.speed_up import had_cores
 from harness.reporter.statistics import CONFIDENCE
 from harness.store.records import Entry, Manifest
 
 _NAMED_RUNS = 3
+_MODES = {
+    "processes": "Workers ran as real processes, so no run repeats exactly",
+    "interleaved": "Workers were interleaved in one process, so times say nothing about more workers",
+}
 
 
 def method(manifest: Manifest) -> str:
@@ -21,9 +26,14 @@ def method(manifest: Manifest) -> str:
         "training": "the mean return of its last 100 training episodes",
         "evaluation": "its final policy's mean return, acting greedily",
     }[manifest.score]
+    scale = "in each environment a random policy is 0 and the best run is 1"
+    if any(fixed := [env.fixed_anchors for env in manifest.envs]):
+        scale = (
+            "each environment's fixed anchors are 0 and 1" if all(fixed) else f"{scale}, unless its anchors are fixed"
+        )
     return (
-        f"{seeds} seed{'s' * (seeds > 1)} of {steps} steps. A run's score is {measure}, scaled so that in each "
-        f"environment a random policy is 0 and the best run is 1. Brackets are {CONFIDENCE:.0%} stratified-bootstrap "
+        f"{seeds} seed{'s' * (seeds > 1)} of {steps} steps. A run's score is {measure}, scaled so that "
+        f"{scale}. Brackets are {CONFIDENCE:.0%} stratified-bootstrap "
         "intervals."
         + " Published scores are for their own paper's tasks, budget and best runs."
         * bool(manifest.published)
@@ -32,7 +42,21 @@ def method(manifest: Manifest) -> str:
 
 def notes(runs: Runs, scores: Scores) -> list[str]:
     overrides = [f"Every variant ran with {change}, whatever its label says." for change in runs.manifest.overrides]
-    return [*overrides, *_about_runs(runs), *_about_aggregates(runs.manifest, scores)]
+    return [*overrides, *_about_workers(runs), *_about_runs(runs), *_about_aggregates(runs.manifest, scores)]
+
+
+def _about_workers(runs: Runs) -> Iterator[str]:
+    affected: dict[str, dict[str, None]] = defaultdict(dict)
+    for entry, summary in runs.summaries.items():
+        if summary.mode:
+            affected[_MODES[summary.mode]][entry.variant] = None
+        if summary.mode == "processes" and summary.workers > (cores := summary.provenance["hardware"]["cores"]):
+            note = f"Workers outnumbered the {cores} cores, so times say nothing about more workers"
+            affected[note][entry.variant] = None
+        elif summary.mode == "processes" and (summary.seconds or 0) > 1 and not had_cores(summary):
+            affected["Workers did not have their cores to themselves, so times are too long"][entry.variant] = None
+    for note, variants in affected.items():
+        yield f"{note}: {'; '.join(variants)}."
 
 
 def _about_runs(runs: Runs) -> Iterator[str]:

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from harness.store.records import Entry, Manifest, Summary
 from harness.store.results import Results
 
-_MEASURES = ["score", "eval_score", "training_score", "seconds", "cpu_seconds"]
-_COLUMNS = ["variant", "env", "seed", "status", "steps", "episodes", *_MEASURES, "key", "cause"]
+_MEASURES = ["score", "eval_score", "training_score", "mean_return", "seconds", "cpu_seconds"]
+_COLUMNS = ["variant", "env", "seed", "status", "steps", "episodes", *_MEASURES, "key", "cause", "workers", "mode"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Runs:
         manifest = results.manifest(name)
         summaries = {entry: summary for entry in manifest.entries if (summary := results.summary(entry.key))}
         random = {env.name: anchor.mean for env in manifest.envs if (anchor := results.anchor(env.anchor))}
+        random |= {env.name: env.fixed_anchors[0] for env in manifest.envs if env.fixed_anchors}
         return cls(manifest, summaries, random)
 
     def frame(self) -> pd.DataFrame:
@@ -51,6 +53,22 @@ class Runs:
                 points += [(step, last) for step in marks if summary.status == "diverged" and step > summary.steps]
                 rows += [(entry.variant, entry.env, entry.seed, *point) for point in dict(points).items()]
         return pd.DataFrame(rows, columns=["variant", "env", "seed", "step", "return"]).astype({"return": float})
+
+    def curves_by_seconds(self) -> pd.DataFrame:
+        """With seconds for `step`. A line ends with its median run, and a shorter run keeps its last value."""
+        curves, pieces = self.curves(), []
+        summaries: dict[Any, Summary] = {
+            (entry.variant, entry.env, entry.seed): summary for entry, summary in self.summaries.items()
+        }
+        for place, cell in curves.groupby(["variant", "env"], sort=False):
+            runs = [(summaries[(*place, seed)], run) for seed, run in cell.dropna().groupby("seed")]
+            end = np.median([summary.seconds for summary, _ in runs if summary.seconds] or [0])
+            for summary, run in runs:
+                taken = np.interp(run["step"], summary.curve_steps, np.array(summary.curves["seconds"], float))
+                seconds = np.linspace(0, end, 101)[1:]
+                returns = np.interp(seconds, taken, run["return"], left=np.nan)
+                pieces.append(pd.DataFrame({**run.iloc[0].to_dict(), "step": seconds, "return": returns}))
+        return pd.concat(pieces, ignore_index=True) if pieces else curves
 
     def measurements(self) -> dict[str, pd.DataFrame]:
         """By title: `variant`, `env`, `seed`, and then the algorithm's own columns."""

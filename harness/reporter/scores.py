@@ -12,16 +12,24 @@ from harness.reporter.statistics import AGGREGATES, aggregate
 class Scores:
     runs: pd.DataFrame
     anchors: pd.DataFrame
-    """By environment: `random`, `best`, and whether it is `counted` in the aggregates."""
+    """By environment: `random`, `best`, whether they are `fixed`, and whether it is `counted` in the aggregates."""
     table: pd.DataFrame
     """By variant."""
 
 
-def score(runs: pd.DataFrame, variants: Sequence[str], envs: Sequence[str], random: Mapping[str, float]) -> Scores:
-    """`runs` has `variant`, `env`, `status` and a `score` that is NaN where there is none."""
+def score(
+    runs: pd.DataFrame,
+    variants: Sequence[str],
+    envs: Sequence[str],
+    random: Mapping[str, float],
+    best: Mapping[str, float],
+) -> Scores:
+    """`runs` has `variant`, `env`, `status` and a `score` that is NaN where there is none. `best` has fixed anchors."""
     anchors = pd.DataFrame(index=pd.Index(envs, name="env"))
     anchors["random"] = pd.Series(random, dtype=float)
     anchors["best"] = runs.groupby("env")["score"].max()
+    anchors["fixed"] = anchors.index.isin(list(best))
+    anchors["best"] = anchors["best"].mask(anchors["fixed"], pd.Series(best, dtype=float))
     anchors["counted"] = anchors["best"] > anchors["random"]
 
     span = (anchors["best"] - anchors["random"]).where(anchors["counted"])

@@ -10,21 +10,20 @@ from numpy.typing import NDArray
 Sample = NDArray[np.float64]
 RESAMPLES = 10_000
 CONFIDENCE = 0.95
-AGGREGATES = ("mean", "mean_low", "mean_high", "iqm", "iqm_low", "iqm_high")
+AGGREGATES = ("mean", "mean_low", "mean_high", "iqm", "iqm_low", "iqm_high", "median", "median_low", "median_high")
 
 
 def aggregate(by_env: Sequence[Sample]) -> dict[str, float]:
-    """The mean and the interquartile mean, each with a percentile interval from resampling runs within environments.
+    """Each with a percentile interval from resampling runs within environments. The median is of environments' means.
 
     One run in an environment says nothing about its spread, so then there is no interval.
     """
-    mean, iqm = _mean_and_iqm(*by_env)
-    low: Any = np.full(2, np.nan)
+    low: Any = np.full(3, np.nan)
     high: Any = low
     if min(map(len, by_env)) > 1:
         low, high = scipy.stats.bootstrap(
             by_env,
-            _mean_and_iqm,
+            _estimates,
             n_resamples=RESAMPLES,
             batch=max(1, 1_000_000 // sum(map(len, by_env))),
             vectorized=True,
@@ -32,9 +31,10 @@ def aggregate(by_env: Sequence[Sample]) -> dict[str, float]:
             method="percentile",
             rng=np.random.default_rng(0),
         ).confidence_interval
-    return dict(zip(AGGREGATES, map(float, (mean, low[0], high[0], iqm, low[1], high[1])), strict=True))
+    return dict(zip(AGGREGATES, np.transpose([_estimates(*by_env), low, high]).ravel().tolist(), strict=True))
 
 
-def _mean_and_iqm(*by_env: Sample, axis: int = -1) -> Sample:
-    mean = np.mean([sample.mean(axis) for sample in by_env], axis=0)
-    return np.array([mean, scipy.stats.trim_mean(np.concatenate(by_env, axis), 0.25, axis)])
+def _estimates(*by_env: Sample, axis: int = -1) -> Sample:
+    means = [sample.mean(axis) for sample in by_env]
+    iqm = scipy.stats.trim_mean(np.concatenate(by_env, axis), 0.25, axis)
+    return np.array([np.mean(means, axis=0), iqm, np.median(means, axis=0)])

@@ -20,10 +20,10 @@ class Table(NamedTuple):
 
 
 def normalized_table(manifest: Manifest, scores: Scores) -> Table:
-    table = scores.table
+    table, fixed = scores.table, bool(scores.anchors["fixed"].any())
     columns = {"Variant": list(table.index)}
-    for name, title in (("mean", "Mean"), ("iqm", "IQM")):
-        columns[title] = list(map(_with_interval, table[name], table[f"{name}_low"], table[f"{name}_high"]))
+    for name, title in (("mean", "Mean"), ("iqm", "IQM"), ("median", "Median"))[: 2 + fixed]:
+        columns[title] = list(map(with_interval, table[name], table[f"{name}_low"], table[f"{name}_high"]))
     if manifest.published:
         columns["Published"] = [_decimal(manifest.published.get(variant, float("nan"))) for variant in table.index]
     for name in ("runs", "diverged", "crashed"):
@@ -36,11 +36,13 @@ def raw_table(scores: Scores) -> Table:
     means, envs = scores.runs.groupby(["variant", "env"])["score"].mean().to_dict(), list(scores.anchors.index)
     rows = [[label, *(number(means.get((label, env), float("nan"))) for env in envs)] for label in scores.table.index]
     anchors = {"random policy (0)": "random", "best run (1)": "best"}
+    if scores.anchors["fixed"].any():
+        anchors = {"anchor 0": "random", "anchor 1": "best"}
     footer = [[title, *map(number, scores.anchors[column])] for title, column in anchors.items()]
     return Table("Raw score, mean of seeds", ["Variant", *envs], rows, footer)
 
 
-def _with_interval(value: float, low: float, high: float) -> str:
+def with_interval(value: float, low: float, high: float) -> str:
     return _decimal(value) if pd.isna(low) else f"{_decimal(value)} [{_decimal(low)}, {_decimal(high)}]"
 
 

@@ -27,6 +27,10 @@ class Summary(Record):
     steps: int = 0
     episodes: int = 0
     training_score: float | None = None
+    mean_return: float | None = None
+    drawn: dict[str, float] = {}
+    workers: int = 1
+    mode: Literal["processes", "interleaved"] | None = None
     evaluations: list[tuple[int, float]] = []
     seconds: float | None = None
     cpu_seconds: float | None = None
@@ -65,6 +69,8 @@ class EnvEntry(BaseModel):
     name: str
     steps: int
     anchor: str
+    fixed_anchors: tuple[float, float] | None = None
+    reference: float | None = None
 
 
 class Manifest(Record):
@@ -79,5 +85,7 @@ class Manifest(Record):
     published: dict[str, float]
     overrides: list[str] = []
     """What `--set` changed in every variant."""
+    count_wins: bool = False
+    curves_by_seconds: bool = False
     envs: list[EnvEntry]
     entries: list[Entry]

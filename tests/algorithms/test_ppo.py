@@ -26,6 +26,7 @@ SWITCHES = {
     "network.activation": "relu",
     "network.init": "unit-norm",
     "shared_network": True,
+    "anneal_clip": True,
     "actors": 2,
     "horizon": 32,
     "epochs": 1,
@@ -92,7 +93,7 @@ def test_it_learns_values_under_a_time_limit(bootstrap, value):
 
 
 def test_every_field_is_among_the_switches():
-    assert {path for path, _ in PPO().leaves()} - {"objective", "network"} == set(SWITCHES)
+    assert {path for path, _ in PPO().leaves()} - {"objective", "network", "lstm"} == set(SWITCHES)
 
 
 @pytest.mark.parametrize(

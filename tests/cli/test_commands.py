@@ -39,6 +39,11 @@ experiment = Experiment(variants={'a': PPO()}, envs=make, steps=9)""",
         ("run quickstart --name ../out", "cannot name"),
         ("train dqn Pendulum-v1", "DQN needs discrete actions"),
         ("train td3 CartPole-v1", "need continuous actions"),
+        ("train ppo ALE/Pong-v5", "Set network=CNN()"),
+        ("train ppo-atari CartPole-v1", "a CNN needs an image"),
+        ("train sac ALE/Pong-v5 --set network=CNN()", "instance of MLP"),
+        ("train a3c CartPole-v1 --set lstm=LSTM()", "shared_network=True"),
+        ("train a3c CartPole-v1 --set workers=1000", "A3C.workers cannot be 1000"),
         ("train pppo CartPole-v1", "Did you mean 'ppo'?"),
         ("train ppo Hopper-v3", "Hopper-v"),
         ("train ppo cartpole-v1", "Did you mean 'CartPole-v1'?"),
@@ -66,7 +71,9 @@ def test_list_names_experiments_and_presets(harness):
 
 @pytest.mark.parametrize("name", built_in_experiments())
 def test_every_built_in_experiment_plans(harness, name):
-    done = harness("show", name)
+    done = harness("show", name, *(["--envs", "Pong"] if "atari" in name else []))
+    if "Mesa" in done.stderr:
+        pytest.skip("MiniWorld needs system libraries")
     assert done.returncode == 0
     assert "0 trials done" in done.stdout
 

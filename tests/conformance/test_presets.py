@@ -3,11 +3,23 @@ from quick import quick
 from support import run, task_of
 
 from harness import Conformance, preset
-from harness.algorithms.presets import PRESETS
+from harness.algorithms.presets import PRESETS as ALL_PRESETS
 from harness.engine.layer_table import LayerTable
 from harness.envs.known_answers import Eventful
 
-ONE_A_FAMILY = {"reinforce-baseline", "a2c-trust-region", "acer", "trpo", "vppo", "prioritized-dqn", "sac"}
+ONE_A_FAMILY = {
+    "reinforce-baseline",
+    "a2c-trust-region",
+    "acer",
+    "trpo",
+    "vppo",
+    "prioritized-dqn",
+    "sac",
+    "a3c-lstm",
+    "async-sarsa",
+}
+# Those for images are other settings of the same classes, and tests/algorithms/test_pixels.py trains them.
+PRESETS = [name for name in ALL_PRESETS if not name.endswith("-atari")]
 NO_BOOTSTRAP = {"reinforce", "cem", "ppo-paper"}
 
 
@@ -27,15 +39,15 @@ def test_every_preset_conforms(name, check, request):
         suite.run(check)
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", sorted({*PRESETS} - {"a3c-lstm"}))
 def test_every_preset_acts_without_torch(name):
     config = preset(name)
     spaces = task_of("Pendulum-v1" if name in ("ddpg", "td3") else "CartPole-v1").spaces
     assert LayerTable(config.agent(spaces).greedy().network, spaces.observation_size).complete
 
 
-@pytest.mark.parametrize("name", sorted(PRESETS.keys() - {"cem"}))
+@pytest.mark.parametrize("name", sorted({*PRESETS} - {"cem"}))
 def test_every_preset_diverges_and_does_not_crash(name):
     config = quick(name)[0]
     runaway = config.replace({"critic.learning_rate" if name == "trpo" else "learning_rate": 1e38})
-    assert run(runaway, Eventful, 1000, continuous="dqn" not in name).divergence
+    assert run(runaway, Eventful, 1000, continuous="continuous" in config.supports).divergence

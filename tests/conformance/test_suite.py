@@ -1,6 +1,8 @@
 """The suite finds the faults that it is there for."""
 
 import itertools
+import re
+from pathlib import Path
 
 import pytest
 from quick import quick
@@ -32,6 +34,15 @@ class NeverEnds(PPO):
 
 class Unread(PPO):
     forgotten: float = 0.3
+
+
+def test_the_manuals_example_passes():
+    docs, names = Path(__file__).parents[2] / "docs", {"Conformance": Conformance}
+    exec(re.findall(r"```python\n(.*?)```", (docs / "experiments.md").read_text(), re.S)[-1], names)
+    suite = eval(
+        re.search(r"`(Conformance\(PolicyGradient.*)\.run\(\)`", (docs / "conformance.md").read_text())[1], names
+    )
+    suite.run()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import torch
 from support import TINY_PPO, run, task_of, weights
 from torch import nn
 
-from harness import MLP, ActorCritic, Algorithm, Behaviour, Bounds, Evaluation, InputError, Rollout, minibatches
+from harness import MLP, ActorCritic, Algorithm, Behaviour, Bounds, Evaluation, InputError, Rollout, minibatches, preset
 from harness.engine import acting
 from harness.engine.actor import Actor
 from harness.engine.clock import Clock
@@ -195,6 +195,16 @@ def test_an_endless_evaluation_is_cut_with_a_note():
     outcome = run(TINY_PPO, Counter, 8, endings=((False, False),), evaluation=Evaluation(max_episode_steps=4))
     assert outcome.history.evaluations == [(8, 1 + 2 + 3 + 4)]
     assert outcome.history.notes == ["Evaluation cut episodes off at 4 steps."]
+
+
+@pytest.mark.parametrize("name", ["reinforce", "acer", "cem", "dqn", "vppo"])
+def test_a_run_that_never_updates_says_so(name):
+    assert (
+        "No weight changed"
+        in run(
+            preset(name), Counter, 50, endings=((False, False),), evaluation=Evaluation(episodes=1, max_episode_steps=2)
+        ).history.notes[-1]
+    )
 
 
 def test_variants_with_one_seed_start_alike():

@@ -63,10 +63,13 @@ def test_an_episode_longer_than_the_memory():
     assert by_reward(batch, batch.return_to_go) == {4: 9, 5: 5}
 
 
-def test_a_budget_within_the_warm_up_is_noted():
-    run = fake_run(10)
-    Replay(Memory(), run)
-    assert "nothing was learned" in run.history.notes[0]
+def test_an_episode_that_crowds_out_all_the_others_is_noted():
+    run = fake_run()
+    replay = Replay(Memory(size=4, batch=2), run, gamma=0.5)
+    replay.add(steps([1.0, 2.0, 3.0, 4.0, 5.0], terminated=[1, 4]))
+    assert run.history.notes == []
+    replay.add(steps([1.0, 2.0, 3.0, 4.0], terminated=[3]))
+    assert "updates waited" in run.history.notes[0]
 
 
 def test_priorities_and_their_importance_weights():

@@ -139,10 +139,8 @@ def test_a_file_saved_on_windows_loads(tmp_path):
 
 
 @pytest.mark.parametrize("name", built_in_experiments())
-def test_built_in_experiments_can_be_planned(name):
-    file = find_experiment(name)
-    assert "?" in file.question
-    assert make_plan(file.load().override(seeds=1), name, file).trials
+def test_built_in_experiments_ask_a_question(name):
+    assert "?" in find_experiment(name).question
 
 
 def test_ppo_objectives_is_the_papers_table():

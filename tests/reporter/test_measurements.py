@@ -11,19 +11,19 @@ def report_of(*rows_by_seed, title="Q and G"):
 
 def test_a_curve_has_a_figure_and_its_last_point_in_the_table():
     report = report_of(*([{"step": 10, "q": 0}, {"step": 20, "q": q}] for q in (1, 2)))
-    assert report.measurements[0].table.rows == [["a on E", "20", "1.5", "2"]]
+    assert report.sections[0].table.rows == [["a on E", "20", "1.5", "2"]]
     assert pd.read_csv(report.folder / "measured-q-and-g.csv")["q"].tolist() == [0, 1, 0, 2]
     assert (report.folder / "measured-q-and-g.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_named_rows_are_averaged_over_seeds():
     report = report_of(*([{"kind": "x", "variance": v}, {"kind": "y", "variance": 10 * v}] for v in (1, 3)))
-    assert report.measurements[0].table.rows == [["x", "2", "2"], ["y", "20", "2"]]
+    assert report.sections[0].table.rows == [["x", "2", "2"], ["y", "20", "2"]]
 
 
 def test_a_value_that_was_not_finite_is_not_averaged_away():
     report = report_of([{"kind": "x", "q": 1}], [{"kind": "x", "q": None}])
-    assert report.measurements[0].table.rows == [["x", "-", "2"]]
+    assert report.sections[0].table.rows == [["x", "-", "2"]]
 
 
 def test_a_title_stays_out_of_paths_and_old_files_go():

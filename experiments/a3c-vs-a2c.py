@@ -1,0 +1,23 @@
+"""Does asynchrony add anything over keeping the workers in step?
+
+A2C makes one update where A3C makes one for each worker, so it also runs with its learning rate scaled up.
+"""
+
+from harness import A2C, A3C, Experiment
+
+variants = {}
+for workers in (2, 8):
+    a3c = A3C(workers=workers)
+    # A3C sums over five rows where A2C takes a mean, so its ε and its limit on the gradient are scaled to match.
+    a2c = A2C(actors=workers, entropy_weight=a3c.entropy_weight, max_grad_norm=40 / 5, optimizer_epsilon=0.1 / 5**2)
+    variants |= {
+        f"A3C, {workers}, processes": a3c,
+        f"A3C, {workers}, interleaved": a3c.replace(mode="interleaved"),
+        f"A2C, {workers}": a2c,
+        f"A2C, {workers}, processes": a2c.replace(processes=True),
+        f"A2C, {workers}, scaled rate": a2c.replace(learning_rate=workers * a2c.learning_rate),
+    }
+
+experiment = Experiment(
+    variants=variants, envs=["CartPole-v1", "Acrobot-v1"], seeds=10, steps=200_000, curves_by_seconds=True
+)

@@ -1,0 +1,60 @@
+"""The actor for what the numba loop cannot hold: images, and a network's memory."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.engine import acting
+from harness.engine.actor import Actor, Rollout
+from harness.engine.behaviour import Behaviour
+from harness.engine.columns import map_columns
+from harness.envs.native import Native
+from harness.envs.task import Task
+
+
+def new_actor(
+    task: Task, native: Native | None, behaviour: Behaviour, rollout: Rollout, rng: np.random.Generator
+) -> Actor:
+    kind = _TorchActor if task.spaces.image or behaviour.recurrence else Actor
+    return kind(task, native, behaviour, rollout, rng)
+
+
+class _TorchActor(Actor):
+    """It keeps the observations itself, and leaves actions, rewards and flags to the loop's kernels."""
+
+    def __init__(
+        self, task: Task, native: Native | None, behaviour: Behaviour, rollout: Rollout, rng: np.random.Generator
+    ) -> None:
+        nothing = torch.zeros(len(rollout.reward), 0)
+        super().__init__(task, None, behaviour, rollout._replace(observation=nothing, next_observation=nothing), rng)
+        self._rollout, self._recurrence = rollout, behaviour.recurrence
+        self._before, self._after = map_columns(torch.Tensor.numpy, (rollout.observation, rollout.next_observation))
+
+    def _begin(self, observation: Any) -> None:
+        self._seen = np.array(self._spaces.encode(observation), self._spaces.observation_type)
+        if self._recurrence:
+            self._memory = torch.zeros(1, 2 * self._recurrence.cells)
+
+    def _play_in_python(self, row: int, stop: int) -> tuple[int, int]:
+        first, outcome = row, acting.GOING_ON
+        before, after = (part.seen if self._recurrence else part for part in (self._before, self._after))
+        while row < stop and outcome == acting.GOING_ON:
+            before[row] = self._seen
+            if self._recurrence:
+                self._before.state[row], self._before.anew[row] = self._memory.numpy(), row == first
+                self._recurrence.acting_state = self._memory
+            outcome = self._decide_in_torch(row, self._seen)
+            if self._recurrence:
+                self._memory = self._recurrence.acting_state
+                self._after.state[row], self._after.anew[row] = self._memory.numpy(), 1
+            if outcome == acting.GOING_ON:
+                observation, reward, terminated, truncated, info = self._env.step(self._spaces.decode(self._outgoing))
+                self._seen[:] = after[row] = self._spaces.encode(observation)
+                outcome = acting.record(self._state, row, float(reward), bool(terminated), bool(truncated))
+                if info.get("life_lost"):  # the learner's episode ends, and the game goes on
+                    self._rollout.terminated[row], self._rollout.truncated[row], self._rollout.cut[row] = 1, 0, 1
+                if not (self._spaces.image or np.isfinite(self._seen).all()):
+                    outcome = acting.BAD_STEP
+            row += 1
+        return row, outcome

@@ -1,0 +1,37 @@
+"""The layers that see images, which are the ones worth a GPU."""
+
+import torch
+from torch import Tensor, nn
+
+_ROWS_IN_CACHE = 64
+
+
+class Vision(nn.Sequential):
+    """Layers that take uint8 images, channels first.
+
+    On another device it sends its weights there for each batch. So the one copy of them stays in the CPU's memory,
+    where optimisers, actors and other workers find it.
+    """
+
+    device = "cpu"
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.device == "cpu" or len(images) == 1:
+            return torch.cat([nn.Sequential.forward(self, _floats(some)) for some in images.split(_ROWS_IN_CACHE)])
+        features = _floats(images.to(self.device))
+        for layer in self:
+            weights = {name: weight.to(self.device) for name, weight in layer.named_parameters()}
+            features = torch.func.functional_call(layer, weights, features)
+        return features.cpu()
+
+
+def _floats(images: Tensor) -> Tensor:
+    # Convolutions are faster with the channels last in memory.
+    return images.contiguous(memory_format=torch.channels_last).float().mul_(1 / 255)
+
+
+def learn_on(device: str, agent: nn.Module) -> None:
+    torch.backends.cudnn.deterministic = True
+    for module in agent.modules():
+        if isinstance(module, Vision):
+            module.device = device

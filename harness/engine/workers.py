@@ -1,0 +1,172 @@
+"""Asynchronous workers: each plays its own environment, and all update one set of weights without locks.
+
+A worker's life is a generator that yields after each update, which is where others may come between.
+"""
+
+import mmap
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from typing import Literal
+
+import numpy as np
+
+from harness.engine.children import Child, first_to_speak
+from harness.engine.clock import Clock
+from harness.engine.evaluation import global_generators
+from harness.engine.history import History
+from harness.engine.run import Run
+
+Mode = Literal["processes", "interleaved"]
+_SECONDS_TO_CLOSE = 2
+
+
+class _Tally:
+    """A count in shared memory. Each worker adds to a cell of its own, so no addition is lost."""
+
+    def __init__(self, workers: int) -> None:
+        self.cells = memoryview(mmap.mmap(-1, 8 * workers)).cast("q")
+
+    @property
+    def total(self) -> int:
+        return sum(self.cells)
+
+
+class Worker(Run):
+    """A run as one worker sees it. Steps are those of all workers, and random streams are its own."""
+
+    def __init__(self, run: Run, number: int, steps: _Tally, updates: _Tally) -> None:
+        vars(self).update(vars(run))
+        self.number, self._all_steps, self._all_updates = number, steps, updates
+        self._updates_seen: int | None = None
+        self._actors_made = number
+
+    def rng(self, *purpose: str | int) -> np.random.Generator:
+        return super().rng(*purpose, *(("worker", self.number) if self.number else ()))
+
+    def updated(self) -> None:
+        """Counts an update, and logs its staleness: the others' updates since this worker last took the weights."""
+        total = self._all_updates.total
+        self.log(staleness=0 if self._updates_seen is None else total - self._updates_seen)
+        self._all_updates.cells[self.number] += 1
+        self._updates_seen = total + 1
+
+    def _steps_left(self) -> int:
+        self.steps = self._all_steps.total
+        return self.budget - self.steps
+
+    def _last_horizon(self, horizon: int, actors: int) -> int:
+        return horizon  # a shorter one would mean another build for each worker
+
+    def _count(self, steps: int) -> None:
+        self._all_steps.cells[self.number] += steps
+        self.steps = self._all_steps.total
+
+    def _before_update(self) -> None:
+        """Evaluation and progress are the trial's business."""
+
+    _after_update = _before_update
+
+
+Work = Callable[[Worker], Iterator[None]]
+
+
+def run_workers(run: Run, work: Work, count: int, mode: Mode) -> None:
+    """Until the budget is spent. Whatever they are to share must be in shared memory."""
+    steps, updates = _Tally(count), _Tally(count)
+    workers = [Worker(run, number, steps, updates) for number in range(count)]
+    run.workers = count, mode
+    try:
+        if mode == "interleaved":
+            _interleave(run, [work(worker) for worker in workers], steps)
+        else:
+            _in_processes(run, work, workers, steps)
+    finally:
+        run.steps = steps.total
+
+
+def _interleave(run: Run, lives: list[Iterator[None]], steps: _Tally) -> None:
+    """Each has one turn a round, as workers of one speed would, in an order that is drawn for each round."""
+    rng = run.rng("turns")
+    while steps.total < run.budget:
+        for number in rng.permutation(len(lives)).tolist():
+            if next(lives[number], "ended") and steps.total < run.budget:
+                return
+            run.reach(steps.total)
+
+
+def _in_processes(run: Run, work: Work, workers: list[Worker], steps: _Tally) -> None:
+    """Workers go freely until the next stop: an evaluation, a report of progress, or one's need to be alone."""
+    stop, children = _Tally(1).cells, []
+    for worker in workers:
+        with run.clock.paused():
+            children.append(Child(f"worker {worker.number}", _Life(work, worker, steps, stop).serve))
+            run.cleanup.callback(children[-1].close)
+    wanted, living = dict.fromkeys(children, "wait"), list(children)
+    while living:
+        with run.clock.paused():
+            for child in living:
+                while wanted[child] == "alone":
+                    child.send("go")
+                    wanted[child] = _hear(run, child)
+        run.reach(steps.total)
+        stop[0], busy = run.next_stop, list(living)
+        for child in busy:
+            child.send("go")
+        while busy:
+            busy.remove(child := first_to_speak(busy))
+            wanted[child] = _hear(run, child)
+            if wanted[child] == "alone":
+                stop[0] = 0
+            elif wanted[child] == "end":
+                living.remove(child)
+    with run.clock.paused():
+        for child in children:
+            child.close(_SECONDS_TO_CLOSE)
+
+
+def _hear(run: Run, child: Child) -> str:
+    wanted, history, cpu_seconds = child.receive()
+    run.history.absorb(history)
+    run.clock.add_cpu_seconds(cpu_seconds)
+    return str(wanted)
+
+
+class _Life(Clock):
+    """A worker's process. It stands in for the clock, since whatever pauses that must pause the other workers too.
+
+    Building an update needs that most: it tries the update out on the shared weights, and then puts them back.
+    """
+
+    def __init__(self, work: Work, worker: Worker, steps: _Tally, stop: memoryview) -> None:
+        super().__init__()
+        self._work, self._worker, self._steps, self._stop = work, worker, steps, stop
+        self._is_serving = False
+
+    def serve(self, parent: Connection) -> None:
+        self._parent, worker = parent, self._worker
+        worker.clock, worker.history, worker.cleanup = self, History(worker.budget), ExitStack()
+        parent.recv()
+        with global_generators(worker.seed, f"worker {worker.number}"), worker.cleanup, self.running():
+            self._is_serving, self._cpu_told = True, time.process_time()
+            for _ in self._work(worker):
+                if self._stop[0] <= self._steps.total < worker.budget:
+                    self._tell("wait")
+            self._is_serving = False
+            self._tell("end")
+
+    def _shift(self, pauses: int) -> None:
+        self._pauses += pauses
+        if self._is_serving and (self._pauses, pauses) == (1, 1):
+            self._tell("alone")
+        elif self._is_serving and self._pauses == 0:
+            self._cpu_told = time.process_time()
+            self._tell("wait")
+
+    def _tell(self, wanted: str) -> None:
+        history, self._worker.history = self._worker.history, History(self._worker.budget)
+        self._parent.send((wanted, history, time.process_time() - self._cpu_told))
+        if wanted != "end":
+            self._parent.recv()
+        self._cpu_told = time.process_time()

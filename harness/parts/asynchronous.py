@@ -1,0 +1,95 @@
+"""What the asynchronous methods of Mnih et al. (2016) have in common: shared weights, and a replica in each worker."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+from torch import Tensor, nn
+
+from harness.engine.algorithm import Algorithm
+from harness.engine.optimizers import Adam, Momentum, Optimizer, RMSProp
+from harness.engine.run import Run
+from harness.engine.workers import Mode, Worker, run_workers
+from harness.registry.config import Config, Count, Fraction, Positive, Workers
+
+
+class LogUniform(Config):
+    """A value that each seed draws for itself."""
+
+    low: Positive = 1e-4
+    high: Positive = 1e-2
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("low must be below high.")
+        return self
+
+    def draw(self, run: Run, name: str) -> float:
+        value = math.exp(run.rng(name).uniform(math.log(self.low), math.log(self.high)))
+        run.history.drawn[name] = value
+        return value
+
+
+class Replica(Optimizer):
+    """A worker's own copy of the network. A gradient of the copy moves the shared weights, which it then takes over."""
+
+    def __init__(self, network: nn.Module, shared: Optimizer, rate: Callable[[], float]) -> None:
+        self.network: Any = copy.deepcopy(network, {id(buffer): buffer for buffer in network.buffers()})
+        super().__init__(self.network.parameters(), 0.0, None)
+        self._shared, self._current_rate = shared, rate
+
+    def anneal(self) -> None:
+        self._shared.set_rate(self._current_rate())
+
+    def descend(self, gradient: Tensor) -> Tensor:
+        norm = self._shared.descend(gradient)
+        self.weights.copy_(self._shared.weights)
+        return norm
+
+    def _step(self, gradient: Tensor) -> Tensor:
+        raise NotImplementedError("the shared optimiser makes the step")
+
+
+class Asynchronous(Algorithm):
+    workers: Workers = 2
+    mode: Mode = "processes"
+
+    optimizer: Literal["shared-rmsprop", "rmsprop", "momentum", "shared-adam"] = "shared-rmsprop"
+    """Where it is not shared, each worker has its own running averages."""
+    learning_rate: Positive | LogUniform = 7e-4
+    anneal_learning_rate: bool = True
+    max_grad_norm: Positive | None = 40.0
+    gamma: Fraction = 0.99
+    reward_clip: Positive | None = None
+    t_max: Count | None = 5
+    """The steps over which a worker sums gradients before it applies them."""
+
+    @property
+    def cores(self) -> int:
+        return self.workers if self.mode == "processes" else 1
+
+    def share(self, agent: nn.Module, run: Run) -> Optimizer:
+        """Moves the agent, and a new optimiser of it, into shared memory."""
+        rate = self.learning_rate
+        rate = rate.draw(run, "learning_rate") if isinstance(rate, LogUniform) else rate
+        parameters, max_norm = agent.parameters(), self.max_grad_norm
+        if self.optimizer.endswith("rmsprop"):
+            optimizer: Optimizer = RMSProp(parameters, rate, epsilon=0.1, max_norm=max_norm)
+        else:
+            optimizer = (Momentum if self.optimizer == "momentum" else Adam)(parameters, rate, max_norm=max_norm)
+        agent.share_memory()
+        return optimizer.share_memory()
+
+    def in_workers(
+        self, agent: nn.Module, optimizer: Optimizer, run: Run, work: Callable[[Worker, Replica], Iterator[None]]
+    ) -> None:
+        def life(worker: Worker) -> Iterator[None]:
+            own = optimizer.for_worker(share_averages=self.optimizer.startswith("shared"))
+            rate = optimizer.first_rate
+            replica = Replica(agent, own, lambda: rate * worker.remaining if self.anneal_learning_rate else rate)
+            yield from work(worker, replica)
+
+        run_workers(run, life, self.workers, self.mode)

@@ -1,0 +1,120 @@
+"""What more workers buy: the A3C paper's Table 2, which is of time to a reference score and not of throughput."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness.registry.fingerprint import digest
+from harness.reporter.runs import Runs
+from harness.reporter.sections import Section, common_name
+from harness.reporter.statistics import CONFIDENCE, RESAMPLES, Sample
+from harness.reporter.tables import Table, number, with_interval
+from harness.store.records import Summary
+
+STEM = "speed-up"
+# A worker waits a little at each stop. Less of its core than this, and something else had the rest.
+_LEAST_CPU_SHARE = 0.8
+_CAPTION = (
+    "Time and steps to the reference score are what all runs spent, up to their first evaluation that reached it or "
+    "else to their end, over the number that reached it. A speed-up is one worker's over that of n, averaged over "
+    "environments. It is measured only from real processes that each had a core. The projected one is n times the "
+    "ratio of steps in interleaved runs, as if each worker had a core and kept one worker's pace."
+)
+
+
+def speed_up(runs: Runs) -> Section | None:
+    frame = pd.DataFrame(_spent(runs))
+    if frame.empty:
+        return None
+    rows, cells = [], []
+    for _, family in frame.groupby("family", sort=False):
+        method = common_name(list(family["variant"].unique()))
+        for (workers, mode), team in family.groupby(["workers", "mode"]):
+            alone, real = family[(family["workers"] == 1) & (family["mode"] == mode)], mode == "processes"
+            is_timed = real and team["had_cores"].all()
+            row: dict[str, Any] = {"method": method, "workers": workers, "mode": mode, "runs": len(team)}
+            row["reached"] = team["reached"].sum()
+            row["steps_to_score"] = team["steps"].sum() / (row["reached"] or np.nan)
+            row["seconds_to_score"] = team["seconds"].sum() / (row["reached"] or np.nan) if is_timed else np.nan
+            row["steps_a_second"] = team["pace"].mean() if is_timed else np.nan
+            nothing = np.full(3, np.nan)
+            measured = _ratio(alone, team, "seconds") if is_timed and alone["had_cores"].all() else nothing
+            projected = nothing if real else row["workers"] * _ratio(alone, team, "steps")
+            for name, values in (("measured", measured), ("projected", projected)):
+                row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+            rows.append(row)
+            cells.append(
+                [
+                    f"{method}, {workers}, {mode}",
+                    f"{row['reached']} of {len(team)}",
+                    *(number(row[name]) for name in ("steps_to_score", "steps_a_second")),
+                    with_interval(*measured) if is_timed or not real else "too few cores",
+                    with_interval(*projected),
+                ]
+            )
+    header = ["Method, workers, mode", "Reached", "Steps to it", "Steps a second", "Measured", "Projected"]
+    references = ", ".join(
+        f"{env.reference:g} on {env.name}" for env in runs.manifest.envs if env.reference is not None
+    )
+    return Section(STEM, pd.DataFrame(rows), Table(f"Speed-up to a score of {references}", header, cells, []), _CAPTION)
+
+
+def _spent(runs: Runs) -> Iterator[dict[str, Any]]:
+    envs = {env.name: env for env in runs.manifest.envs}
+    families: dict[str, str] = {}
+    for entry, summary in runs.summaries.items():
+        env = envs[entry.env]
+        if env.reference is None or summary.mode is None or not summary.seconds:
+            continue
+        settings = {k: v for k, v in summary.trial["algorithm"].items() if k not in ("workers", "mode")}
+        first = next((step for step, score in summary.evaluations if score >= env.reference), None)
+        pace = summary.steps / summary.seconds
+        yield {
+            **dict(entry),
+            "family": families.setdefault(entry.variant, digest(settings)),
+            "workers": summary.workers,
+            "mode": summary.mode,
+            "reached": first is not None,
+            # A run that diverged is charged its whole budget, or failing early would look like a saving.
+            "steps": first or env.steps,
+            "seconds": _seconds_at(first, summary) if first else env.steps / pace,
+            "pace": pace,
+            "had_cores": had_cores(summary),
+        }
+
+
+def _seconds_at(step: int, summary: Summary) -> float:
+    return float(np.interp(step, [0, *summary.curve_steps], np.array([0, *summary.curves["seconds"]], float)))
+
+
+def had_cores(summary: Summary) -> bool:
+    share = (summary.cpu_seconds or 0) / (summary.seconds or 1) / summary.workers
+    return summary.workers <= summary.provenance["hardware"]["cores"] and share >= _LEAST_CPU_SHARE
+
+
+def _ratio(alone: pd.DataFrame, team: pd.DataFrame, cost: str) -> Sample:
+    """The estimate, and its interval from resampling runs within each environment."""
+    if set(alone["env"]) != set(team["env"]):
+        return np.full(3, np.nan)
+    if team["workers"].iloc[0] == 1:
+        return np.array([1 if team.groupby("env")["reached"].any().all() else np.nan, np.nan, np.nan])
+    rng, ratios = np.random.default_rng(0), []
+
+    def for_each_success(runs: pd.DataFrame) -> Sample:
+        draws = np.vstack([np.arange(len(runs)), rng.integers(len(runs), size=(RESAMPLES, len(runs)))])
+        return np.asarray(runs[cost].to_numpy()[draws].sum(1) / runs["reached"].to_numpy()[draws].sum(1))
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for env in team["env"].unique():
+            ratios.append(for_each_success(alone[alone["env"] == env]) / for_each_success(team[team["env"] == env]))
+    estimate, *resampled = np.mean(ratios, axis=0)
+    if not np.isfinite(estimate):
+        return np.full(3, np.nan)
+    if min(runs.value_counts("env").min() for runs in (alone, team)) < 2:
+        return np.array([estimate, np.nan, np.nan])
+    # A resample in which neither side reaches the score could be anything.
+    low = np.quantile(np.nan_to_num(resampled, nan=0, posinf=np.inf), (1 - CONFIDENCE) / 2, method="lower")
+    high = np.quantile(np.nan_to_num(resampled, nan=np.inf, posinf=np.inf), (1 + CONFIDENCE) / 2, method="higher")
+    return np.array([estimate, low, high])

@@ -1,0 +1,84 @@
+import itertools
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from support import run, task_of
+from torch import tensor
+
+from harness import A3C, MLP, AsyncQ, LogUniform, Rollout, Schedules
+from harness.algorithms.a3c import Batch
+from harness.envs.known_answers import Endless, Eventful
+from harness.parts import rules
+
+LINEAR = MLP(hidden=())
+
+
+def linear_q(*slopes):
+    network = AsyncQ(network=LINEAR).agent(task_of(Endless).spaces)
+    with torch.no_grad():
+        network.actions[0].weight.copy_(tensor(slopes)[:, None])
+        network.actions[0].bias.zero_()
+    return network
+
+
+@pytest.mark.parametrize(
+    ("target", "epsilon", "expected"),
+    [
+        ("q", 0, [1 + 0.5 * 4, 2, 3 + 0.5 * 12, 4 + 0.5 * 16]),
+        ("n-step-q", 0, [1 + 0.5 * 2, 2, 3 + 0.5 * (4 + 0.5 * 16), 4 + 0.5 * 16]),
+        # The actions that followed are 0 and 1. After the last row the local network picks 0, and chance picks 1.
+        ("sarsa", 0, [1 + 0.5 * 2, 2, 3 + 0.5 * 12, 4 + 0.5 * 8]),
+        ("sarsa", 1, [1 + 0.5 * 2, 2, 3 + 0.5 * 12, 4 + 0.5 * 16]),
+    ],
+)
+def test_the_value_based_targets_by_hand(target, epsilon, expected):
+    rows = Rollout.empty(4, task_of(Endless).spaces)
+    rows.reward[:] = rows.next_observation[:, 0] = tensor([1.0, 2, 3, 4])
+    rows.action[:, 0], rows.terminated[1], rows.cut[[1, 3]] = tensor([1.0, 0, 0, 1]), 1, 1
+    networks = linear_q(1.0, -1.0), linear_q(2.0, 4.0)
+    returns = AsyncQ(target=target, gamma=0.5).returns(*networks, rows, tensor([epsilon]), tensor([0.5, 0.9]))
+    assert returns.tolist() == expected
+
+
+def test_a3cs_loss_with_one_variance_by_hand():
+    a3c = A3C(network=LINEAR, one_variance=True, entropy_weight=0.1)
+    agent = a3c.agent(task_of(Endless, continuous=True).spaces)
+    with torch.no_grad():
+        agent.policy_head.weight.copy_(tensor([[0.5], [math.log(math.exp(4) - 1) / 2]]))
+        agent.value_head.weight.fill_(2)
+    # At s = 2 the policy is N(1, 4) and V = 4. The action is 3, the advantage 2 and the return 1.
+    loss = a3c.losses(agent, Batch(tensor([[2.0]]), tensor([[3.0]]), tensor([2.0]), tensor([1.0])))
+    log_prob, entropy = -0.5 - 0.5 * math.log(8 * math.pi), 0.5 * math.log(8 * math.pi * math.e)
+    assert loss.item() == pytest.approx(0.5 * 9 - 2 * log_prob - 0.1 * entropy, 1e-5)
+
+    action, output = np.zeros(1, np.float32), agent.policy_head(tensor([2.0])).detach().numpy()
+    given = rules.sample_one_variance(output, action, np.random.default_rng(0), action)
+    assert given == pytest.approx(agent.policy(tensor([[2.0]])).log_prob(tensor(action)[None]).item(), 1e-5)
+
+
+def test_whole_episodes_with_one_variance_compile():
+    config = A3C(network=MLP(hidden=(8,)), one_variance=True, t_max=None)
+    assert run(config, Eventful, 200, engine="compiled", continuous=True).history.notes == []
+
+
+def test_exploration_falls_to_a_value_that_is_drawn_anew():
+    worker = SimpleNamespace(rng=lambda _: np.random.default_rng(0), steps=0, budget=100)
+    epsilons = Schedules(redraw=10).epsilons(worker, 5)
+    assert [next(epsilons), next(epsilons)] == [1, 1]
+    worker.steps = 20
+    pairs = np.reshape(list(itertools.islice(epsilons, 6000)), (-1, 2))
+    assert (pairs[:, 0] == pairs[:, 1]).all()
+    assert [(pairs == final).mean() for final in (0.1, 0.01, 0.5)] == pytest.approx([0.4, 0.3, 0.3], abs=0.03)
+
+
+def test_each_seed_draws_its_learning_rate_and_trains_with_it():
+    config = A3C(network=LINEAR, mode="interleaved")
+    first, second = (run(config.replace(learning_rate=LogUniform()), Eventful, 50, seed=seed) for seed in (0, 1))
+    rate = first.history.drawn["learning_rate"]
+    assert 1e-4 < rate < 1e-2
+    assert rate != second.history.drawn["learning_rate"]
+    fixed = run(config.replace(learning_rate=rate), Eventful, 50)
+    torch.testing.assert_close(first.agent.state_dict(), fixed.agent.state_dict(), rtol=0, atol=0)

@@ -1,0 +1,102 @@
+import importlib.util
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from support import run, task_of
+
+from harness import A2C, ATARI_GAMES, CNN, LSTM, Algorithm, AsyncQ, Evaluation, InputError, Memory, atari, preset
+from harness.engine.columns import map_columns
+from harness.engine.frames import Frames
+from harness.envs.known_answers import FindTheSquare
+from harness.envs.task import resolve
+
+TINY = {"network": CNN(convolutions=((4, 8, 8),), hidden=(16,)), "learning_rate": 0.01, "gamma": 0.5}
+INTERLEAVED = {"workers": 2, "mode": "interleaved", "optimizer": "shared-adam"}
+MEMORY = Memory(size=200, batch=16, warm_up=50)
+LEARNERS = {
+    "ppo": preset("ppo-atari").replace(TINY, actors=2, horizon=32, minibatch=32),
+    "a2c": preset("a2c-atari").replace(TINY, actors=4, optimizer="adam"),
+    "acer": preset("acer-atari").replace(TINY, actors=2, horizon=8, warm_up=50, replay_ratio=1, memory=200),
+    "a3c": preset("a3c-atari").replace(TINY | INTERLEAVED, t_max=20),
+    "a3c-lstm": preset("a3c-atari").replace(TINY | INTERLEAVED, t_max=20, lstm=LSTM(cells=8, span=2)),
+    "async-q": AsyncQ(**TINY, **INTERLEAVED),
+    "gorila": AsyncQ(**TINY, **INTERLEAVED, memory=MEMORY),
+    "dqn": preset("dqn-atari").replace(TINY, memory=MEMORY, target_interval=50),
+}
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_convolutional_network_finds_the_square(name):
+    outcome = run(LEARNERS[name], FindTheSquare, 1500, evaluation=Evaluation(episodes=30))
+    assert outcome.history.evaluations[-1][1] == 1
+
+
+@pytest.mark.parametrize(("name", "weights"), [("ppo-atari", 676_144), ("dqn-atari", 1_684_128)])
+def test_the_papers_networks_have_their_sizes(name, weights):
+    trunk = preset(name).network.trunk(resolve(atari("Pong")).spaces)
+    assert sum(parameter.numel() for parameter in trunk.parameters()) == weights
+
+
+def test_the_way_through_another_device_gives_the_same_gradient():
+    trunk, images = CNN().trunk(task_of(FindTheSquare).spaces), torch.randint(256, (3, 3, 32, 40), dtype=torch.uint8)
+    gradients = []
+    for trunk.device in ("cpu", "cpu:0"):
+        gradients.append(torch.autograd.grad(trunk(images).sum(), list(trunk.parameters())))
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_cuda_without_a_gpu_is_refused(harness):
+    done = harness("train", "ppo-atari", "ALE/Pong-v5", "--device", "cuda")
+    assert (done.returncode, "needs an NVIDIA GPU" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("env", "extra"), [("ALE/Pong-v5", "atari"), ("CarRacing-v3", "pixels")])
+def test_a_missing_extra_is_named_with_its_command(env, extra, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match=rf"pip install 'rl-harness\[{extra}\]'"):
+        task_of(env, render_mode=None)
+
+
+@pytest.fixture(scope="module")
+def breakout():
+    rollouts = []
+
+    class Collector(Algorithm):
+        def agent(self, spaces):
+            return A2C(network=TINY["network"]).agent(spaces)
+
+        def train(self, agent, run):
+            rollouts.extend(map_columns(torch.clone, rollout) for rollout in run.rollouts(agent.sampling(), 500))
+
+    plan = Evaluation(episodes=1, max_episode_steps=1)
+    episodes = run(Collector(), "BreakoutNoFrameskip-v4", 500, evaluation=plan).history.episodes()
+    return rollouts[0], episodes
+
+
+def test_an_episode_is_a_whole_game_while_each_life_ends_a_return(breakout):
+    rollout, ((end, score, _), *_) = breakout
+    assert (rollout.observation.dtype, rollout.observation.shape[1:]) == (torch.uint8, (4, 84, 84))
+    assert rollout.terminated[: int(end)].sum() == rollout.cut[: int(end)].sum() == 5
+    assert rollout.reward[: int(end)].sum() == score
+    assert torch.equal(rollout.observation[:, 1:], rollout.next_observation[:, :-1])
+
+
+def test_replay_stores_each_frame_once_and_gives_it_back(breakout):
+    rollout, episodes = breakout
+    before = Frames(500, (4, 84, 84))
+    after, taken = Frames(500, (4, 84, 84), before), torch.zeros_like(rollout.observation)
+    for row in range(500):
+        before[row], after[row] = rollout.observation[row].numpy(), rollout.next_observation[row].numpy()
+    assert len({id(plane) for planes in before._rows + after._rows for plane in planes}) <= 504 + 4 * len(episodes)
+    for frames, expected in ((before, rollout.observation), (after, rollout.next_observation)):
+        frames.take(np.arange(500), taken)
+        assert torch.equal(taken, expected)
+
+
+def test_every_game_with_anchors_exists():
+    task_of("ALE/Pong-v5")
+    assert len(ATARI_GAMES) == 57
+    assert all(atari(game).source in gym.registry for game in ATARI_GAMES)

@@ -1,0 +1,87 @@
+import pandas as pd
+import pytest
+from stored import diverged, store
+
+from harness.registry.fingerprint import digest
+from harness.reporter.report import write_report
+from harness.store.records import EnvEntry
+
+
+def timed(workers, mode, reached_at, seconds=10.0, cores=2, cpu_share=1):
+    """A run of 100 steps at an even pace."""
+    return {
+        "score": 1,
+        "workers": workers,
+        "mode": mode,
+        "evaluations": [(step, 5.0 * (step >= reached_at)) for step in range(10, 101, 10)],
+        "seconds": seconds,
+        "cpu_seconds": seconds * workers * cpu_share,
+        "curves": {"return": [1, 1], "seconds": [seconds / 2, seconds]},
+        "provenance": {"hardware": {"cores": cores}},
+    }
+
+
+def speed_ups(**variants):
+    envs = [EnvEntry(name="E", steps=100, anchor=digest("E"), reference=5)]
+    scores = {f"A3C {label}": {"E": runs} for label, runs in variants.items()}
+    report = write_report(store(scores, {"E": 0}, envs=envs, score="evaluation", curves_by_seconds=True), "study")
+    return pd.read_csv(report.folder / "speed-up.csv").set_index(["workers", "mode"]), report
+
+
+def test_a_speed_up_is_of_time_to_the_score_and_a_run_that_never_reaches_it_counts():
+    table, report = speed_ups(
+        one=[timed(1, "processes", 40), timed(1, "processes", 80)],
+        two=[timed(2, "processes", 20, seconds=4), timed(2, "processes", 999, seconds=4)],
+    )
+    two = table.loc[2, "processes"]
+    assert (two["method"], two["reached"], two["steps_to_score"], two["steps_a_second"]) == ("A3C", 1, 120, 25)
+    assert two["measured"] == pytest.approx((4 + 8) / 2 / (0.8 + 4))
+    assert (two["measured_low"], two["measured_high"]) == pytest.approx((0, 8 / 0.8))
+    assert pd.isna(two["projected"])
+    assert (report.folder / "curves-by-seconds.png").exists()
+
+
+def test_interleaved_runs_only_project():
+    table, report = speed_ups(one=[timed(1, "interleaved", 60)] * 2, many=[timed(16, "interleaved", 80)] * 2)
+    many = table.loc[16, "interleaved"]
+    assert (many["projected"], many["projected_low"], many["projected_high"]) == (12, 12, 12)
+    assert many[["measured", "steps_a_second"]].isna().all()
+    assert report.notes[0].startswith("Workers were interleaved")
+
+
+@pytest.mark.parametrize(
+    ("crowding", "note"), [({"cores": 1}, "outnumbered the 1 cores"), ({"cpu_share": 0.5}, "too long")]
+)
+def test_nothing_is_measured_without_a_core_for_each_worker(crowding, note):
+    table, report = speed_ups(one=[timed(1, "processes", 40)], two=[timed(2, "processes", 20, **crowding)])
+    assert pd.isna(table.loc[2, "processes"]["measured"])
+    assert note in report.notes[1]
+
+
+def test_fixed_anchors_and_the_median_over_environments():
+    envs = [EnvEntry(name=name, steps=100, anchor="", fixed_anchors=(10, 20)) for name in "EFG"]
+    scores = {"a": {"E": [5, 5], "F": [12, 18], "G": [100, 100]}}
+    report = write_report(store(scores, {}, envs=envs), "study")
+    assert report.scores.table.loc["a", ["mean", "median"]].tolist() == [(-0.5 + 0.5 + 9) / 3, 0.5]
+    assert "Median" in report.normalized.header
+    assert "fixed anchors" in report.method
+
+
+def test_wins_by_both_metrics_with_ties():
+    def played(last, throughout):
+        return [{"score": last, "mean_return": throughout}]
+
+    scores = {
+        "a": {"E": played(9, 1), "F": played(5, 2), "G": [diverged(None)], "H": played(9, 9)},
+        "b": {"E": played(8, 2), "F": played(5, 3), "G": played(-1, -1), "H": [None]},
+    }
+    report = write_report(store(scores, dict.fromkeys("EFGH", 0), count_wins=True), "study")
+    assert report.sections[0].table.rows == [["all of training", "1", "2", "0"], ["last 100 episodes", "2", "0", "1"]]
+
+
+def test_scores_are_set_against_the_drawn_setting():
+    runs = [{"score": score, "drawn": {"learning_rate": 10.0**-score}} for score in (1, 2, 4)]
+    report = write_report(store({"a": {"E": runs}}, {"E": 0}), "study")
+    rows = pd.read_csv(report.folder / "robustness.csv")
+    assert rows[["learning_rate", "normalized"]].to_numpy().tolist() == [[0.1, 0.25], [0.01, 0.5], [0.0001, 1]]
+    assert (report.folder / "robustness.png").exists()
