@@ -13,8 +13,12 @@ import mujoco
 import stable_baselines3 as sb3
 import torch
 from gymnasium.envs.classic_control import CartPoleEnv
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import VecFrameStack
+from torch import nn
 
-from harness import A2C, DQN, PPO, SAC, Env, Evaluation, Memory, preset
+from harness import A2C, A3C, DQN, PPO, SAC, Env, Evaluation, Memory, atari, preset
 from harness.engine.training import train
 from harness.envs.mujoco_steps import MUJOCO_STEPS
 from harness.envs.task import resolve
@@ -27,9 +31,10 @@ REPEATS = 3
 
 def ours(algorithm, task, steps):
     """Microseconds a step."""
-    outcome = train(Trial(algorithm, task.identity, 0, steps, Evaluation(episodes=1), "compiled"), task)
-    if outcome.history.notes or outcome.divergence:
-        sys.exit(f"Not a fair measure: {outcome.history.notes or outcome.divergence}")
+    engine, plan = "eager" if task.spaces.image else "compiled", Evaluation(episodes=1, max_episode_steps=1)
+    outcome = train(Trial(algorithm, task.identity, 0, steps, plan, engine), task)
+    if faults := [note for note in outcome.history.notes if not note.startswith("Evaluation")] or outcome.divergence:
+        sys.exit(f"Not a fair measure: {faults}")
     return 1e6 * outcome.seconds / outcome.steps
 
 
@@ -118,6 +123,41 @@ def a2c():
     compare("A2C, CartPole", "15x", config, "CartPole-v1", 20_000, partial(theirs, sb3.A2C))
 
 
+def a3c():
+    config = A3C(workers=1, scale_rewards=False, normalize_observations=False)
+    compare("A3C, one worker, CartPole, against A2C", "10x", config, "CartPole-v1", 20_000, partial(theirs, sb3.A2C))
+    for env, steps, target in (("CartPole-v1", 300_000, "1.7x"), ("Hopper-v5", 50_000, "")):
+        task = resolve(Env(env))
+        two, one = in_turn(*(partial(ours, A3C(workers=workers), task, steps) for workers in (2, 1)))
+        show(f"A3C, two workers against one, {env}", two, one, one / two, target)
+
+
+def pong():
+    class SameNetwork(BaseFeaturesExtractor):
+        def __init__(self, space):
+            super().__init__(space, 256)
+            convolutions = nn.Conv2d(4, 16, 8, 4), nn.ReLU(), nn.Conv2d(16, 32, 4, 2), nn.ReLU()
+            self.layers = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(2592, 256), nn.ReLU())
+
+        def forward(self, images):
+            return self.layers(images)
+
+    def peer():
+        torch.set_num_threads(1)
+        env = VecFrameStack(make_atari_env("PongNoFrameskip-v4", 8, seed=0), 4)
+        table_5 = {"n_steps": 128, "batch_size": 256, "n_epochs": 3, "learning_rate": 2.5e-4, "clip_range": 0.1}
+        network = {"features_extractor_class": SameNetwork}
+        model = sb3.PPO("CnnPolicy", env, **table_5, vf_coef=1, ent_coef=0.01, policy_kwargs=network, device="cpu")
+        model.learn(1024)  # the first reset loads the games
+        start = time.perf_counter()
+        model.learn(steps, reset_num_timesteps=False)
+        return 1e6 * (time.perf_counter() - start) / steps
+
+    steps, task = 4096, resolve(atari("Pong"))
+    our_time, their_time = in_turn(partial(ours, preset("ppo-atari"), task, steps), peer)
+    show("PPO, Pong", our_time, their_time, their_time / our_time, "1.5x")
+
+
 def dqn():
     """Stable-Baselines3's defaults."""
     schedule = {"learning_rate": 1e-4, "anneal_learning_rate": False, "epsilon_share": 0.1, "target_interval": 10_000}
@@ -178,7 +218,7 @@ def start_up():
     print(f"Building one new update: {build:.1f} s. --help: {command_seconds('--help'):.2f} s.")
 
 
-ROWS = {row.__name__: row for row in (ppo_mujoco, ppo_cartpole, a2c, dqn, sac, vppo, jobs, start_up)}
+ROWS = {row.__name__: row for row in (ppo_mujoco, ppo_cartpole, a2c, dqn, sac, vppo, a3c, pong, jobs, start_up)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(ROWS):
