@@ -55,7 +55,7 @@ class AsyncQ(Asynchronous):
 
     t_max: Count = 5
     target: Literal["q", "sarsa", "n-step-q"] = "q"
-    target_interval: Count = 1000
+    target_interval: Count = 500
     """Steps of all workers between copies into the target network."""
     exploration: Schedules = Schedules()
     memory: Memory | None = None

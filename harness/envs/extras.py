@@ -18,6 +18,8 @@ _EXTRAS = {
     r"MiniWorld-.*": ("pixels", ("miniworld",)),
     r"(CarRacing|LunarLander|BipedalWalker).*": ("pixels", ("Box2D", "pygame")),
 }
+# With no screen, and with none of Mesa's threads, for which a forked worker would wait for ever.
+_DRAWING = {"PYGLET_HEADLESS": "true", "LP_NUM_THREADS": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
 
 
 def load_extra(env_id: str) -> None:
@@ -25,7 +27,7 @@ def load_extra(env_id: str) -> None:
         if re.fullmatch(pattern, env_id):
             if not all(map(importlib.util.find_spec, modules)):
                 raise InputError(f"{env_id} needs the extra `{extra}`: pip install 'rl-harness[{extra}]'")
-            os.environ.setdefault("PYGLET_HEADLESS", "true")
+            os.environ.update(_DRAWING | dict(os.environ))
             try:
                 importlib.import_module(modules[0])
             except Exception as error:

@@ -4,7 +4,7 @@ import importlib
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -47,7 +47,11 @@ def resolve(env: Env) -> Task:
         spec = replace(spec, entry_point=(creator := _creator(spec)))
         # Before it is made, since running code can change the variables that it refers to.
         code = fingerprint(_code(spec), env.options, env.wrapper)
-        with _specs_looked_up() as inner_specs, closing(_make(spec, env.options, env.wrapper)) as made:
+        with (
+            redirect_stdout(sys.stderr),
+            _specs_looked_up() as inner_specs,
+            closing(_make(spec, env.options, env.wrapper)) as made,
+        ):
             spaces = Spaces.of(made)
             inner = fingerprint(*(type(layer) for layer in _layers(made) if type(layer) is not creator), *inner_specs)
             identity = {"id": spec.id, "code": code, "versions": _versions(made), "inner": inner}

@@ -14,15 +14,19 @@ from harness.registry.trial import derive_seed
 from harness.store.records import Anchor
 from harness.store.results import Results, save
 
-# 1000 episodes; or where they are long, 100,000 steps and at least 10.
-_EPISODES, _STEPS, _FEWEST_EPISODES = 1000, 100_000, 10
+# 1000 episodes; or where they are long, as many as fit in so many steps, and at least 10.
+_EPISODES, _STEPS, _STEPS_OF_IMAGES, _FEWEST_EPISODES = 1000, 100_000, 2500, 10
 
 
 @dataclass(frozen=True)
 class AnchorJob:
     task: Task
     title: str
-    steps, cores = _STEPS, 1
+    cores = 1
+
+    @property
+    def steps(self) -> int:
+        return _STEPS_OF_IMAGES if self.task.spaces.image else _STEPS
 
     @functools.cached_property
     def key(self) -> str:
@@ -30,7 +34,7 @@ class AnchorJob:
 
     @property
     def seconds(self) -> float:
-        return _STEPS * self.task.step_seconds / 2
+        return self.steps * self.task.step_seconds / 2
 
     def log_path(self, results: Results) -> Path:
         return results.anchor_path(self.key).with_suffix(".log")
@@ -43,7 +47,7 @@ class AnchorJob:
         steps = 0
         with global_generators(0, "anchor"), self.task.make() as env:
             env.action_space.seed(derive_seed(0, "anchor", "actions"))
-            while len(returns) < (_EPISODES if steps < _STEPS else _FEWEST_EPISODES):
+            while len(returns) < (_EPISODES if steps < self.steps else _FEWEST_EPISODES):
                 env.reset(seed=derive_seed(0, "anchor", len(returns)))
                 returns.append(0.0)
                 for _ in range(_STEPS):
@@ -52,7 +56,7 @@ class AnchorJob:
                     steps += 1
                     if terminated or truncated:
                         break
-                on_progress(min(steps, _STEPS))
+                on_progress(min(steps, self.steps))
         if not np.isfinite(returns).all():
             raise ValueError("The environment gave a random policy a reward that is not finite.")
         mean, error = float(np.mean(returns)), float(np.std(returns, ddof=1) / np.sqrt(len(returns)))
