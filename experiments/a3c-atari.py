@@ -3,11 +3,12 @@
 The paper's games start from human play and these from no-ops, so its percentages are not on this scale.
 """
 
-from harness import ATARI_GAMES, CNN, LSTM, Evaluation, Experiment, atari, preset
+from harness import ATARI_GAMES, LSTM, Evaluation, Experiment, atari, preset
 
-a3c = preset("a3c-atari")
+dqn = preset("dqn-atari")
+a3c = preset("a3c-atari").replace(network=dqn.network.replace(init="orthogonal"))  # Table 1's is the 2015 network
 value_based = {
-    "network": CNN(init="torch"),
+    "network": dqn.network,
     "workers": a3c.workers,
     "reward_clip": 1,
     "target_interval": 10_000,
@@ -21,7 +22,7 @@ experiment = Experiment(
         "1-step Q": preset("async-q").replace(value_based),
         "1-step Sarsa": preset("async-sarsa").replace(value_based),
         "n-step Q": preset("async-n-step-q").replace(value_based),
-        "DQN": preset("dqn-atari"),
+        "DQN": dqn,
     },
     envs=[atari(game) for game in ATARI_GAMES],
     seeds=1,

@@ -5,11 +5,12 @@ A2C makes one update where A3C makes one for each worker, so it also runs with i
 
 from harness import A2C, A3C, Experiment
 
+AS_IN_A3C = {"sum_over_steps": True, "entropy_weight": 0.01, "max_grad_norm": 40, "optimizer_epsilon": 0.1}
+
 variants = {}
 for workers in (2, 8):
     a3c = A3C(workers=workers)
-    # A3C sums over five rows where A2C takes a mean, so its ε and its limit on the gradient are scaled to match.
-    a2c = A2C(actors=workers, entropy_weight=a3c.entropy_weight, max_grad_norm=40 / 5, optimizer_epsilon=0.1 / 5**2)
+    a2c = A2C(actors=workers, **AS_IN_A3C)
     variants |= {
         f"A3C, {workers}, processes": a3c,
         f"A3C, {workers}, interleaved": a3c.replace(mode="interleaved"),

@@ -14,10 +14,10 @@ experiment = Experiment(
         for workers in (1, 2, 4, 8, 16)
         for mode in ("processes", "interleaved")
     },
-    envs=[Env("CartPole-v1", reference=200), Env("Acrobot-v1", reference=-150)],
+    envs=[Env("CartPole-v1", reference=475), Env("Acrobot-v1", reference=-150)],
     seeds=10,
     steps=500_000,
     score="evaluation",
-    evaluation=Evaluation(every=5000),
+    evaluation=Evaluation(episodes=10, every=2000),
     curves_by_seconds=True,
 )

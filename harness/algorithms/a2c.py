@@ -71,6 +71,8 @@ class A2C(Algorithm):
     gamma: Fraction = 0.99
     optimizer: Literal["rmsprop", "adam"] = "rmsprop"
     optimizer_epsilon: Positive = 1e-5
+    sum_over_steps: bool = False
+    """Whether an actor's loss is the sum over its steps, as in A3C, or their mean."""
     learning_rate: Positive = 7e-4
     anneal_learning_rate: bool = True
     value_weight: Positive = 0.5
@@ -114,10 +116,11 @@ class A2C(Algorithm):
 
         def update(a2c: A2C, rollout: Rollout, noise: Tensor) -> Tensor:
             batch = a2c.prepare(agent, rollout, noise)
+            terms = a2c.actors if a2c.sum_over_steps else len(batch.weight)
             if a2c.horizon:
-                norm = optimizer.minimize(a2c.losses(agent, average.network, batch).mean())
+                norm = optimizer.minimize(a2c.losses(agent, average.network, batch).sum() / terms)
             else:
-                norm = step_on_episodes(a2c, batch, 1 / len(batch.weight))
+                norm = step_on_episodes(a2c, batch, 1 / terms)
             if a2c.trust_region:
                 average.follow(1 - a2c.trust_region.decay)
             if a2c.normalize_observations:

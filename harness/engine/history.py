@@ -31,6 +31,8 @@ class History:
             for position, (step, total, count) in cells.items():
                 cell = self._diagnostics.setdefault(name, {}).setdefault(position, [0, 0.0, 0])
                 cell[:] = max(cell[0], step), cell[1] + total, cell[2] + count
+        for title, rows in other.measurements.items():
+            self.measurements.setdefault(title, []).extend(rows)
         for note in other.notes:
             self.note(note)
 

@@ -83,8 +83,11 @@ class Adam(Optimizer):
         self._square.add_(0.001 * (gradient.square() - self._square))
         self._mean_bias.add_(0.1 * (1 - self._mean_bias))
         self._square_bias.add_(0.001 * (1 - self._square_bias))
-        spread = (self._square * (1 / self._square_bias)).sqrt()
-        return (self._rate / self._mean_bias) * self._mean / (spread + self._epsilon)
+        spread = (self._square * (1 / self._square_bias)).sqrt() + self._epsilon
+        if self._square.is_shared():
+            # No step of Adam's exceeds 7.3 times the rate, unless a race has lost an update of the square.
+            spread = spread.maximum(self._mean.abs() * (1 / (8 * self._mean_bias)))
+        return (self._rate / self._mean_bias) * self._mean / spread
 
 
 class RMSProp(Optimizer):

@@ -1,26 +1,30 @@
 """An actor in a process of its own, which fills its rows of a rollout in shared memory."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from contextlib import closing
 from multiprocessing.connection import Connection
 
 from harness.engine.actor import Actor, Episode
 from harness.engine.children import Child
+from harness.engine.clock import Clock
+from harness.engine.evaluation import global_generators
 
 _SECONDS_TO_CLOSE = 2
 
 
 class RemoteActor:
-    def __init__(self, number: int, make: Callable[[], Actor]) -> None:
+    def __init__(self, number: int, make: Callable[[], Actor], seed: int, clock: Clock) -> None:
         def serve(parent: Connection) -> None:
-            with closing(make()) as actor:
+            with global_generators(seed, f"actor {number}"), closing(make()) as actor:
                 actor.prepare()
                 parent.send("ready")
                 while rows := parent.recv():
-                    parent.send(actor.fill(*rows))
+                    start = time.process_time()
+                    parent.send((actor.fill(*rows), time.process_time() - start))
 
-        self._child = Child(f"actor {number}", serve)
+        self._child, self._clock = Child(f"actor {number}", serve), clock
 
     def wait_until_ready(self) -> None:
         self._child.receive()
@@ -30,8 +34,9 @@ class RemoteActor:
 
     def fill(self, row: int, stop: int) -> list[Episode]:
         """Waits for the rows that `start` asked for."""
-        episodes: list[Episode] = self._child.receive()
-        return episodes
+        episodes, cpu_seconds = self._child.receive()
+        self._clock.add_cpu_seconds(cpu_seconds)
+        return list(episodes)
 
     def close(self) -> None:
         with contextlib.suppress(ConnectionError):

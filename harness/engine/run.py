@@ -135,7 +135,8 @@ class Run:
         with self.clock.paused():
             team = []
             for number in range(actors):
-                team.append(RemoteActor(number, functools.partial(self._new_actor, behaviour, rollout, number)))
+                make = functools.partial(self._new_actor, behaviour, rollout, number)
+                team.append(RemoteActor(number, make, self.seed, self.clock))
                 self.cleanup.callback(team[-1].close)
             for actor in team:
                 actor.wait_until_ready()

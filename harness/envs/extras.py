@@ -4,17 +4,17 @@ import importlib
 import importlib.util
 import os
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from harness.envs.atari import Preprocessed
+from harness.envs.atari import ATARI_GAMES, Preprocessed
 from harness.registry.errors import InputError
 
 # By a pattern of ids: the extra, and the modules that it brings, of which the first registers the ids.
 _EXTRAS = {
-    r"ALE/.*|.*NoFrameskip-v\d": ("atari", ("ale_py", "cv2")),
+    rf"ALE/.*|.*NoFrameskip-v\d|({'|'.join(ATARI_GAMES)})(Deterministic|-ram)?(-v\d)?": ("atari", ("ale_py", "cv2")),
     r"MiniWorld-.*": ("pixels", ("miniworld",)),
     r"(CarRacing|LunarLander|BipedalWalker).*": ("pixels", ("Box2D", "pygame")),
 }
@@ -37,10 +37,33 @@ def load_extra(env_id: str) -> None:
                 raise InputError(f"Cannot import {modules[0]} for {env_id}: {str(error).rstrip('.')}.{hint}") from None
 
 
+class _OwnWalls(gym.Wrapper[Any, Any, Any, Any]):
+    """All MiniWorlds of a process keep their walls in one display list, so each must put its own back to see them."""
+
+    _latest: ClassVar[object] = None
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        _OwnWalls._latest = self
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        _OwnWalls._latest = self
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        if _OwnWalls._latest is not self:
+            _OwnWalls._latest = self
+            world: Any = self.unwrapped
+            world.shadow_window.switch_to()
+            world._render_static()
+        return self.env.step(action)
+
+
 def make(spec: EnvSpec, options: dict[str, Any]) -> gym.Env[Any, Any]:
     """Atari games get the standard preprocessing, unless the options choose what is observed."""
     if getattr(spec.entry_point, "__module__", "") != "ale_py.env" or "obs_type" in options:
-        return gym.make(spec, **options)
+        env = gym.make(spec, **options)
+        return _OwnWalls(env) if any(kind.__name__ == "MiniWorldEnv" for kind in type(env.unwrapped).__mro__) else env
     if "frameskip" in options:
         raise InputError("the standard preprocessing repeats each action four times. Give obs_type too, to go without.")
     ale: Any = importlib.import_module("ale_py")

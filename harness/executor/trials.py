@@ -54,7 +54,7 @@ class TrialJob:
         save(folder / "policy.safetensors", safetensors.torch.save(weights))
         save(folder / "history.npz", _archive(outcome))
         # Last, since a summary is what marks a trial as done.
-        save(results.summary_path(self.key), self._summary(**_findings(outcome, self.steps)))
+        save(results.summary_path(self.key), self._summary(processes=self.cores, **_findings(outcome, self.steps)))
 
     def record_crash(self, results: Results, cause: str) -> None:
         save(results.summary_path(self.key), self._summary(status="crashed", cause=cause))

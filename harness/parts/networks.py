@@ -102,7 +102,7 @@ class LSTM(Config):
     """A layer of memory after the hidden ones. It starts each episode empty."""
 
     cells: Count = 64
-    span: Count = 20
+    span: Count = 16
     """The most steps that gradients go back through."""
 
     def layer(self, inputs: int) -> Recurrence:

@@ -24,7 +24,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     if nearest:
         hint = f" Did you mean {by_folded[nearest[0]]!r}?"
     elif 0 < len(by_folded) <= 40:
-        hint = f" Choose from: {', '.join(by_folded.values())}."
+        separator = "; " if any("," in name for name in by_folded) else ", "
+        hint = f" Choose from: {separator.join(by_folded.values())}."
     else:
         hint = ""
     return InputError(f"Unknown {kind} {name!r}.{hint}")

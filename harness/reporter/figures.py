@@ -14,12 +14,12 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, NullFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from harness.reporter.scores import Scores
 
 # Colour and dashes together, for the colour-blind and for print.
-_DASHES = [(), (4, 1.5), (1, 1), (5, 1, 1, 1)]
+_DASHES = [(), (4, 1.5), (1, 1), (5, 1, 1, 1), (8, 3)]
 _COLORS = [sns.color_palette("colorblind")[i] for i in (0, 1, 2, 3, 4, 9, 5, 7, 6)]
 _STYLE = {**sns.axes_style("whitegrid"), "text.parse_math": False, "pdf.fonttype": 42, "grid.color": "0.92"}
 _LEGEND_ROWS = 40
@@ -104,6 +104,7 @@ def drawn_scores(rows: pd.DataFrame, setting: str, scores: Scores) -> dict[str, 
                 lines[variant], *_ = left.plot(range(1, len(runs) + 1), ranked, dashes=dashes[str(variant)], **style)
                 right.plot(runs[setting], runs["score"], linestyle="", alpha=0.7, **style)
             left.set(title=env, xlabel="rank", ylabel="score")
+            left.xaxis.set_major_locator(MaxNLocator(integer=True))
             right.set(title=env, xlabel=setting, xscale="log")
             right.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
         figure.legend(lines.values(), list(map(str, lines)), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)

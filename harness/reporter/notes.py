@@ -7,7 +7,7 @@ import pandas as pd
 
 from harness.reporter.runs import Runs
 from harness.reporter.scores import Scores
-from harness.reporter.speed_up import had_cores
+from harness.reporter.speed_up import had_cores, outnumbered
 from harness.reporter.statistics import CONFIDENCE
 from harness.store.records import Entry, Manifest
 
@@ -16,6 +16,7 @@ _MODES = {
     "processes": "Workers ran as real processes, so no run repeats exactly",
     "interleaved": "Workers were interleaved in one process, so times say nothing about more workers",
 }
+_BUSY = "The machine was busy, so times are too long (time them on an idle one, with --jobs 1 and a new --results)"
 
 
 def method(manifest: Manifest) -> str:
@@ -50,11 +51,12 @@ def _about_workers(runs: Runs) -> Iterator[str]:
     for entry, summary in runs.summaries.items():
         if summary.mode:
             affected[_MODES[summary.mode]][entry.variant] = None
-        if summary.mode == "processes" and summary.workers > (cores := summary.provenance["hardware"]["cores"]):
-            note = f"Workers outnumbered the {cores} cores, so times say nothing about more workers"
+        if outnumbered(summary):
+            cores = summary.provenance["hardware"]["cores"]
+            note = f"Processes outnumbered the {cores} cores, so times say nothing about more workers"
             affected[note][entry.variant] = None
         elif summary.mode == "processes" and (summary.seconds or 0) > 1 and not had_cores(summary):
-            affected["Workers did not have their cores to themselves, so times are too long"][entry.variant] = None
+            affected[_BUSY][entry.variant] = None
     for note, variants in affected.items():
         yield f"{note}: {'; '.join(variants)}."
 

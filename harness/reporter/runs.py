@@ -13,6 +13,10 @@ _MEASURES = ["score", "eval_score", "training_score", "mean_return", "seconds", 
 _COLUMNS = ["variant", "env", "seed", "status", "steps", "episodes", *_MEASURES, "key", "cause", "workers", "mode"]
 
 
+def seconds_at(steps: Any, summary: Summary) -> Any:
+    return np.interp(steps, [0, *summary.curve_steps], np.array([0, *summary.curves["seconds"]], float))
+
+
 @dataclass(frozen=True)
 class Runs:
     manifest: Manifest
@@ -55,7 +59,10 @@ class Runs:
         return pd.DataFrame(rows, columns=["variant", "env", "seed", "step", "return"]).astype({"return": float})
 
     def curves_by_seconds(self) -> pd.DataFrame:
-        """With seconds for `step`. A line ends with its median run, and a shorter run keeps its last value."""
+        """With seconds for `step`. A line starts once all its runs have a value, and ends with its median run.
+
+        A shorter run keeps its last value.
+        """
         curves, pieces = self.curves(), []
         summaries: dict[Any, Summary] = {
             (entry.variant, entry.env, entry.seed): summary for entry, summary in self.summaries.items()
@@ -63,10 +70,11 @@ class Runs:
         for place, cell in curves.groupby(["variant", "env"], sort=False):
             runs = [(summaries[(*place, seed)], run) for seed, run in cell.dropna().groupby("seed")]
             end = np.median([summary.seconds for summary, _ in runs if summary.seconds] or [0])
-            for summary, run in runs:
-                taken = np.interp(run["step"], summary.curve_steps, np.array(summary.curves["seconds"], float))
-                seconds = np.linspace(0, end, 101)[1:]
-                returns = np.interp(seconds, taken, run["return"], left=np.nan)
+            times = [seconds_at(run["step"].to_numpy(), summary) for summary, run in runs]
+            start = max((taken[0] for taken in times), default=0)
+            seconds = np.unique(np.linspace(start, max(start, end), 100))
+            for taken, (_, run) in zip(times, runs, strict=True):
+                returns = np.interp(seconds, taken, run["return"])
                 pieces.append(pd.DataFrame({**run.iloc[0].to_dict(), "step": seconds, "return": returns}))
         return pd.concat(pieces, ignore_index=True) if pieces else curves
 

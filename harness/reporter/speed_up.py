@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from harness.registry.fingerprint import digest
-from harness.reporter.runs import Runs
+from harness.reporter.runs import Runs, seconds_at
 from harness.reporter.sections import Section, common_name
 from harness.reporter.statistics import CONFIDENCE, RESAMPLES, Sample
 from harness.reporter.tables import Table, number, with_interval
@@ -50,7 +50,7 @@ def speed_up(runs: Runs) -> Section | None:
                     f"{method}, {workers}, {mode}",
                     f"{row['reached']} of {len(team)}",
                     *(number(row[name]) for name in ("steps_to_score", "steps_a_second")),
-                    with_interval(*measured) if is_timed or not real else "too few cores",
+                    with_interval(*measured) if is_timed or not real else _why_untimed(team),
                     with_interval(*projected),
                 ]
             )
@@ -58,7 +58,15 @@ def speed_up(runs: Runs) -> Section | None:
     references = ", ".join(
         f"{env.reference:g} on {env.name}" for env in runs.manifest.envs if env.reference is not None
     )
-    return Section(STEM, pd.DataFrame(rows), Table(f"Speed-up to a score of {references}", header, cells, []), _CAPTION)
+    table = Table(f"Speed-up to a score of {references}", header, cells, [])
+    return Section(STEM, pd.DataFrame(rows), table, _CAPTION + _too_coarse(frame))
+
+
+def _too_coarse(frame: pd.DataFrame) -> str:
+    return (
+        f" In {frame['at_once'].sum()} of {len(frame)} runs the first evaluation had the score already, which hides "
+        "how soon it came: raise the reference, or evaluate more often."
+    ) * bool(frame["at_once"].any())
 
 
 def _spent(runs: Runs) -> Iterator[dict[str, Any]]:
@@ -66,7 +74,7 @@ def _spent(runs: Runs) -> Iterator[dict[str, Any]]:
     families: dict[str, str] = {}
     for entry, summary in runs.summaries.items():
         env = envs[entry.env]
-        if env.reference is None or summary.mode is None or not summary.seconds:
+        if env.reference is None or summary.mode is None or not (summary.seconds and summary.steps):
             continue
         settings = {k: v for k, v in summary.trial["algorithm"].items() if k not in ("workers", "mode")}
         first = next((step for step, score in summary.evaluations if score >= env.reference), None)
@@ -79,19 +87,25 @@ def _spent(runs: Runs) -> Iterator[dict[str, Any]]:
             "reached": first is not None,
             # A run that diverged is charged its whole budget, or failing early would look like a saving.
             "steps": first or env.steps,
-            "seconds": _seconds_at(first, summary) if first else env.steps / pace,
+            "seconds": seconds_at(first, summary) if first else env.steps / pace,
             "pace": pace,
             "had_cores": had_cores(summary),
+            "outnumbered": outnumbered(summary),
+            "at_once": first is not None and first == summary.evaluations[0][0],
         }
 
 
-def _seconds_at(step: int, summary: Summary) -> float:
-    return float(np.interp(step, [0, *summary.curve_steps], np.array([0, *summary.curves["seconds"]], float)))
+def _why_untimed(team: pd.DataFrame) -> str:
+    return "too few cores" if team["outnumbered"].any() else f"busy in {(~team['had_cores']).sum()} of {len(team)}"
+
+
+def outnumbered(summary: Summary) -> bool:
+    return summary.processes > 1 and summary.processes > summary.provenance["hardware"]["cores"]
 
 
 def had_cores(summary: Summary) -> bool:
     share = (summary.cpu_seconds or 0) / (summary.seconds or 1) / summary.workers
-    return summary.workers <= summary.provenance["hardware"]["cores"] and share >= _LEAST_CPU_SHARE
+    return not outnumbered(summary) and share >= _LEAST_CPU_SHARE
 
 
 def _ratio(alone: pd.DataFrame, team: pd.DataFrame, cost: str) -> Sample:

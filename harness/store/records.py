@@ -29,6 +29,7 @@ class Summary(Record):
     training_score: float | None = None
     mean_return: float | None = None
     drawn: dict[str, float] = {}
+    processes: int = 1
     workers: int = 1
     mode: Literal["processes", "interleaved"] | None = None
     evaluations: list[tuple[int, float]] = []

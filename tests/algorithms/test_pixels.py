@@ -1,4 +1,5 @@
 import importlib.util
+from ctypes.util import find_library
 
 import gymnasium as gym
 import numpy as np
@@ -53,7 +54,9 @@ def test_cuda_without_a_gpu_is_refused(harness):
     assert (done.returncode, "needs an NVIDIA GPU" in done.stderr) == (2, True)
 
 
-@pytest.mark.parametrize(("env", "extra"), [("ALE/Pong-v5", "atari"), ("CarRacing-v3", "pixels")])
+@pytest.mark.parametrize(
+    ("env", "extra"), [("ALE/Pong-v5", "atari"), ("Breakout-v4", "atari"), ("CarRacing-v3", "pixels")]
+)
 def test_a_missing_extra_is_named_with_its_command(env, extra, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=rf"pip install 'rl-harness\[{extra}\]'"):
@@ -94,6 +97,17 @@ def test_replay_stores_each_frame_once_and_gives_it_back(breakout):
     for frames, expected in ((before, rollout.observation), (after, rollout.next_observation)):
         frames.take(np.arange(500), taken)
         assert torch.equal(taken, expected)
+
+
+@pytest.mark.skipif(not (find_library("EGL") and find_library("GLU")), reason="Mesa is not installed")
+def test_a_maze_shows_its_own_walls_whatever_other_mazes_there_are():
+    task = task_of("MiniWorld-MazeS3Fast-v0")
+    with task.make() as maze, task.make() as other:
+        maze.reset(seed=0)
+        alone = maze.step(0)[0].copy()
+        maze.reset(seed=0)
+        other.reset(seed=1)
+        np.testing.assert_array_equal(maze.step(0)[0], alone)
 
 
 def test_every_game_with_anchors_exists():

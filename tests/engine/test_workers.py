@@ -14,6 +14,7 @@ from harness.engine.children import WorkerError
 from harness.engine.optimizers import Adam, Momentum, RMSProp
 from harness.envs.known_answers import Endless, Eventful
 from harness.parts.asynchronous import Replica
+from harness.registry.loading import find_experiment
 
 SMALL = A3C(network=MLP(hidden=(8,)), workers=3)
 MODES = ["interleaved", "processes"]
@@ -35,6 +36,14 @@ def test_two_workers_in_turn_equal_one_optimiser_only_if_they_share_its_averages
     assert not torch.equal(replicas[0].weights, common.weights)
 
 
+def test_shared_adam_survives_a_lost_update_of_its_square():
+    optimizer = Adam([nn.Parameter(torch.zeros(1))], 1.0).share_memory()
+    optimizer.descend(torch.ones(1))
+    optimizer._square.zero_()
+    optimizer.descend(torch.zeros(1))
+    assert optimizer.weights.item() == pytest.approx(-1 - 8)
+
+
 def test_momentum_by_hand():
     optimizer = Momentum([nn.Parameter(torch.zeros(1))], 2.0)
     for gradient in (1.0, 3.0):
@@ -52,9 +61,8 @@ def test_one_worker_gives_the_same_bits_in_both_modes(engine):
 
 
 def test_one_worker_is_a2c_with_one_actor():
-    same = {"network": SMALL.network, "max_grad_norm": None, "entropy_weight": 0.01}
-    a3c = A3C(workers=1, mode="interleaved", optimizer="shared-adam", **same)
-    a2c = A2C(actors=1, optimizer="adam", optimizer_epsilon=1e-8 / 5, **same)
+    variants = find_experiment("a3c-vs-a2c").load().variants
+    a3c, a2c = variants["A3C, 2, interleaved"].replace(workers=1), variants["A2C, 2"].replace(actors=1)
     torch.testing.assert_close(*(weights(run(config, Eventful, 100)) for config in (a3c, a2c)))
 
 
@@ -101,6 +109,17 @@ def test_a2c_learns_the_same_with_its_actors_in_processes(continuous):
     here, apart = (run(A2C(actors=3, processes=apart), Eventful, 200, continuous=continuous) for apart in (False, True))
     assert torch.equal(weights(here), weights(apart))
     np.testing.assert_array_equal(here.history.episodes(), apart.history.episodes())
+
+
+class Unseeded(Endless):
+    def step(self, action):
+        return self._arrive(-1.0, np.random.rand(), truncated=True)
+
+
+def test_actors_in_processes_do_not_share_the_global_generators_numbers():
+    first, second = (run(A2C(actors=2, processes=True), Unseeded, 20).history.episodes()[:, 1] for _ in range(2))
+    assert len(set(first)) == 20
+    np.testing.assert_array_equal(first, second)
 
 
 class Failing(Endless):

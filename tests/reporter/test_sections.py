@@ -4,6 +4,7 @@ from stored import diverged, store
 
 from harness.registry.fingerprint import digest
 from harness.reporter.report import write_report
+from harness.reporter.runs import Runs
 from harness.store.records import EnvEntry
 
 
@@ -12,6 +13,7 @@ def timed(workers, mode, reached_at, seconds=10.0, cores=2, cpu_share=1):
     return {
         "score": 1,
         "workers": workers,
+        "processes": workers if mode == "processes" else 1,
         "mode": mode,
         "evaluations": [(step, 5.0 * (step >= reached_at)) for step in range(10, 101, 10)],
         "seconds": seconds,
@@ -50,12 +52,27 @@ def test_interleaved_runs_only_project():
 
 
 @pytest.mark.parametrize(
-    ("crowding", "note"), [({"cores": 1}, "outnumbered the 1 cores"), ({"cpu_share": 0.5}, "too long")]
+    ("crowding", "note", "cell"),
+    [({"cores": 1}, "outnumbered the 1 cores", "too few cores"), ({"cpu_share": 0.5}, "too long", "busy in 1 of 1")],
 )
-def test_nothing_is_measured_without_a_core_for_each_worker(crowding, note):
+def test_nothing_is_measured_without_a_core_for_each_worker(crowding, note, cell):
     table, report = speed_ups(one=[timed(1, "processes", 40)], two=[timed(2, "processes", 20, **crowding)])
     assert pd.isna(table.loc[2, "processes"]["measured"])
     assert note in report.notes[1]
+    assert report.sections[0].table.rows[1][4] == cell
+
+
+@pytest.mark.parametrize("reached_at", [10, 20])
+def test_a_score_that_the_first_evaluation_had_is_pointed_out(reached_at):
+    _, report = speed_ups(one=[timed(1, "processes", 40)], two=[timed(2, "processes", reached_at)])
+    assert ("In 1 of 2 runs" in report.sections[0].caption) == (reached_at == 10)
+
+
+def test_a_curve_by_seconds_is_of_all_its_runs_throughout():
+    runs = [timed(1, "processes", 10, seconds=10), timed(1, "processes", 999, seconds=30)]
+    curves = Runs.load(store({"a": {"E": runs}}, {"E": 0}, score="evaluation"), "study").curves_by_seconds()
+    means = curves.groupby("step")["return"].mean()
+    assert (means.index[0], means.index[-1], set(means)) == (3, 20, {2.5})
 
 
 def test_fixed_anchors_and_the_median_over_environments():
