@@ -20,7 +20,8 @@ _QUICK = {
         {"learning_rate": 0.01, "gamma": 0.5, "mode": "interleaved", "target_interval": 40, "exploration.redraw": 20},
         2500,
     ),
-    VPPO: ({**_REPLAY, "learning_rate": 0.003, "value_layers": (16,)}, 800),
+    # Its clip holds the policy near those that filled the memory.
+    VPPO: ({**_REPLAY, "learning_rate": 0.003, "value_layers": (16,), "memory.size": 120}, 800),
     DQN: ({**_REPLAY, "learning_rate": 0.02, "update_interval": 2}, 800),
     SAC: ({**_REPLAY, "learning_rate": 0.003}, 1200),
 }

@@ -83,9 +83,11 @@ class A2C(Algorithm):
     normalize_observations: bool = True
 
     @model_validator(mode="after")
-    def _looks_within_the_batch(self) -> Self:
+    def _fits_the_horizon(self) -> Self:
         if self.horizon and self.lookahead and self.lookahead >= self.horizon:
             raise ValueError(f"lookahead must be below the horizon, {self.horizon}; None looks as far as that.")
+        if self.sum_over_steps and self.horizon == 1:
+            raise ValueError("sum_over_steps needs a horizon of more than one step.")
         if self.processes and not (self.horizon and self.actors <= 256):
             raise ValueError("processes=True needs a horizon, and at most 256 actors.")
         return self

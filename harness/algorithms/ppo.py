@@ -113,7 +113,9 @@ class PPO(Algorithm):
     @torch.no_grad()
     def prepare(self, agent: ActorCritic, rollout: Rollout, scaler: RewardScaler) -> Batch:
         reward = clipped(scaler(rollout) if self.scale_rewards else rollout.reward, self.reward_clip)
-        value, next_value = agent.values(rollout, bootstrap_time_limits=self.bootstrap_time_limits)
+        # Images are dear to look at, and have no normaliser to move.
+        old_policy, old_value = agent(rollout.observation) if agent.sees_images else (None, None)
+        value, next_value = agent.values(rollout, old_value, bootstrap_time_limits=self.bootstrap_time_limits)
         advantage = self.advantage(reward, value, next_value, rollout.cut, self.gamma)
         value_target = value + advantage
         if self.normalize_advantages:
@@ -121,8 +123,8 @@ class PPO(Algorithm):
 
         if self.normalize_observations:
             agent.observe(rollout.observation, self.observation_variance_floor)
-        # After the normaliser has moved, so that the ratio starts at 1.
-        old_policy, old_value = agent(rollout.observation)
+        if old_policy is None or old_value is None:  # after the normaliser has moved, so that the ratio starts at 1
+            old_policy, old_value = agent(rollout.observation)
         old_policy = mapped(torch.clone, old_policy)
         return Batch(rollout.observation, rollout.action, advantage, value_target, old_policy, old_value)
 

@@ -1,6 +1,7 @@
 """The checks themselves. Each runs in this process, on every kind of action that the algorithm takes."""
 
 import contextlib
+import itertools
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -90,18 +91,18 @@ class Conformance:
     def _switches(self) -> list[str]:
         usual = [(task, _weights(self._train(task, self.short_steps))) for task in self._tasks(Eventful)]
 
-        def differs(config: Config) -> bool:
-            for task, weights in usual:
+        def is_ignored(path: str) -> bool:
+            """A value that is refused misleads nobody, so only those that train count."""
+            trained = False
+            for config, (task, weights) in itertools.product(changed_copies(self.algorithm, path), usual):
                 with contextlib.suppress(InputError):
                     if not torch.equal(weights, _weights(self._train(task, self.short_steps, algorithm=config))):
-                        return True
-            return False
+                        return False
+                    trained = True
+            return trained
 
         paths = [path for path, _ in self.algorithm.leaves() if path not in self.algorithm.speed_settings]
-        copies = {path: list(changed_copies(self.algorithm, path)) for path in paths}
-        return [
-            f"{path} changes nothing." for path, changed in copies.items() if changed and not any(map(differs, changed))
-        ]
+        return [f"{path} changes nothing." for path in filter(is_ignored, paths)]
 
     def _reaches(self, env: type, expected: float, *, within: float) -> list[str]:
         faults = []

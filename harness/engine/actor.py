@@ -14,7 +14,7 @@ from harness.engine.layer_table import LayerTable
 from harness.engine.recurrence import Recurrence, Remembered
 from harness.envs.native import Native
 from harness.envs.simulation import Doubles, Simulation
-from harness.envs.spaces import Spaces
+from harness.envs.spaces import Floats, Spaces
 from harness.envs.task import Task
 
 
@@ -165,12 +165,15 @@ class Actor:
         return row, outcome
 
     def _decide_in_torch(self, row: int, observation: Any) -> int:
-        with torch.no_grad():
-            output = self._behaviour.network(torch.tensor(observation)[None])[0].contiguous().numpy()
+        output = self._output(observation)
         if not np.isfinite(output).all():
             return acting.BAD_ACTION
         self._rows[7][row] = self._behaviour.rule(output, self._settings, self._rng, self._rows[1][row])
         return acting.send(self._state, row)
+
+    def _output(self, observation: Any) -> Floats:
+        with torch.no_grad():
+            return np.ascontiguousarray(self._behaviour.network(torch.tensor(observation)[None])[0].numpy())
 
     def close(self) -> None:
         self._env.close()

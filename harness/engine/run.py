@@ -16,7 +16,7 @@ from harness.engine.evaluation import evaluate, global_generators
 from harness.engine.history import History
 from harness.engine.program import Program
 from harness.engine.remote_actor import RemoteActor
-from harness.engine.torch_actor import new_actor
+from harness.engine.torch_actor import fill_in_step, new_actor
 from harness.envs.native import agrees, native_step
 from harness.envs.task import Task
 from harness.registry.trial import Trial, derive_seed
@@ -74,15 +74,17 @@ class Run:
         horizon = self._last_horizon(horizon, actors)
         rollout = Rollout.empty(horizon * actors, self.spaces, behaviour.recurrence)
         team, cut = self._team(behaviour, rollout, actors, processes=processes), rollout.cut.numpy()
+        in_step = self.spaces.image and not (behaviour.recurrence or processes)
         while (left := self._steps_left()) > 0:
             if left < horizon * actors and (last := self._last_horizon(horizon, actors)) < horizon:
                 horizon, rollout = last, rollout.head(last * actors)
             self.remaining = 1 - self.steps / self.budget
             for number, actor in enumerate(team):
                 actor.start(number * horizon, (number + 1) * horizon)
+            filled = fill_in_step(team, behaviour, horizon) if in_step else None
             for number, actor in enumerate(team):
                 start = number * horizon
-                for episode in actor.fill(start, start + horizon):
+                for episode in filled[number] if filled else actor.fill(start, start + horizon):
                     # Counted as if the actors had taken turns, which changes nothing since the weights stand still.
                     step = self.steps + (episode.end - start - 1) * actors + number + 1
                     self.history.add_episode(step, episode.total_reward, episode.length)

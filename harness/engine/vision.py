@@ -1,5 +1,7 @@
 """The layers that see images, which are the ones worth a GPU."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -16,8 +18,10 @@ class Vision(nn.Sequential):
     device = "cpu"
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.device == "cpu" or len(images) == 1:
-            return torch.cat([nn.Sequential.forward(self, _floats(some)) for some in images.split(_ROWS_IN_CACHE)])
+        is_acting = len(images) < _ROWS_IN_CACHE and not torch.is_grad_enabled()
+        if self.device == "cpu" or is_acting:
+            layers: Callable[[Tensor], Tensor] = super().forward
+            return torch.cat([layers(_floats(some)) for some in images.split(_ROWS_IN_CACHE)])
         features = _floats(images.to(self.device))
         for layer in self:
             weights = {name: weight.to(self.device) for name, weight in layer.named_parameters()}
@@ -27,7 +31,7 @@ class Vision(nn.Sequential):
 
 def _floats(images: Tensor) -> Tensor:
     # Convolutions are faster with the channels last in memory.
-    return images.contiguous(memory_format=torch.channels_last).float().mul_(1 / 255)
+    return images.to(torch.float32, memory_format=torch.channels_last).mul_(1 / 255)
 
 
 def learn_on(device: str, agent: nn.Module) -> None:

@@ -47,6 +47,10 @@ class ActorCritic(Agent):
         self.value_head = heads.head(self.width, 1)
         self.value_body = None if shared else network.trunk(spaces)
 
+    @property
+    def sees_images(self) -> bool:
+        return self._spaces.image is not None
+
     def forward(self, observation: Any) -> tuple[Distribution, Tensor]:
         """Of rows in their order of time, along which an LSTM is unrolled. Other methods take its stored states."""
         features = self.features(observation, unroll=True)
@@ -69,10 +73,12 @@ class ActorCritic(Agent):
         value: Tensor = self.value_head(features).squeeze(-1)
         return value
 
-    def values(self, rollout: Rollout, *, bootstrap_time_limits: bool = True) -> tuple[Tensor, Tensor]:
-        """V(s), and V(s') or 0 where nothing follows."""
-        value = self.value(rollout.observation)
-        if self._spaces.image:  # too dear to look at twice
+    def values(
+        self, rollout: Rollout, value: Tensor | None = None, *, bootstrap_time_limits: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """V(s), unless it is given, and V(s') or 0 where nothing follows."""
+        value = self.value(rollout.observation) if value is None else value
+        if self.sees_images:  # too dear to look at twice
             predicted, cuts = later(value), rollout.cut > 0
             predicted[cuts] = self.value(map_columns(lambda column: column[cuts], rollout.next_observation))
         else:
@@ -81,7 +87,7 @@ class ActorCritic(Agent):
 
     def observe(self, observation: Any, variance_floor: float = 1e-8) -> None:
         """Moves the statistics by which observations are normalised. Images have none."""
-        if not self._spaces.image:
+        if not self.sees_images:
             self.normalizer.update(observation.seen if self.recurrence else observation, variance_floor)
 
     def _distribution(self, features: Tensor) -> Distribution:

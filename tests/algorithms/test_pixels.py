@@ -34,6 +34,11 @@ def test_a_convolutional_network_finds_the_square(name):
     assert outcome.history.evaluations[-1][1] == 1
 
 
+def test_actors_that_look_together_play_as_those_that_look_alone():
+    together, alone = (run(LEARNERS["a2c"].replace(processes=apart), FindTheSquare, 200) for apart in (False, True))
+    np.testing.assert_array_equal(together.history.episodes(), alone.history.episodes())
+
+
 @pytest.mark.parametrize(("name", "weights"), [("ppo-atari", 676_144), ("dqn-atari", 1_684_128)])
 def test_the_papers_networks_have_their_sizes(name, weights):
     trunk = preset(name).network.trunk(resolve(atari("Pong")).spaces)

@@ -2,7 +2,7 @@ import pytest
 from quick import quick
 from support import run, task_of
 
-from harness import Conformance, preset
+from harness import SAC, Conformance, preset
 from harness.algorithms.presets import PRESETS as ALL_PRESETS
 from harness.engine.layer_table import LayerTable
 from harness.envs.known_answers import Eventful
@@ -29,6 +29,8 @@ def test_every_preset_conforms(name, check, request):
     if check == "compiled_equals_eager" and name not in ONE_A_FAMILY and not request.config.option.all_presets:
         pytest.skip("runs with --all-presets")
     config, steps = quick(name)
+    if check == "switches" and isinstance(config, SAC):  # so that the policy saturates, which one switch acts on
+        config = config.replace(learning_rate=0.03)
     suite = Conformance(
         config, learning_steps=steps, short_steps=800 if name == "cem" else 160, bootstraps=name not in NO_BOOTSTRAP
     )
