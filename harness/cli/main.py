@@ -11,7 +11,8 @@ DONE, CRASHED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: list[str] | None = None) -> int:
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, which a shell's background job would otherwise ignore.
+    previous = {kind: signal.signal(kind, signal.default_int_handler) for kind in (signal.SIGINT, signal.SIGTERM)}
     try:
         args = parse(sys.argv[1:] if argv is None else argv)
         from harness.cli.commands import COMMANDS
@@ -27,4 +28,5 @@ def main(argv: list[str] | None = None) -> int:
         print("\nInterrupted. Finished trials are kept, and the same command continues.", file=sys.stderr)
         return INTERRUPTED
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for kind, handler in previous.items():
+            signal.signal(kind, handler)
