@@ -109,7 +109,7 @@ def test_the_policys_loss_and_gradient(for_policy, q, slope):
 
 @pytest.mark.parametrize(("continuous", "target"), [(True, -1), (False, 0.5 * math.log(2))])
 def test_the_entropy_settles_at_its_target(continuous, target):
-    diagnostics = run(quick("sac")[0], MatchTheSign, 1200, continuous=continuous).history.diagnostics()
+    diagnostics = run(quick("sac")[0], MatchTheSign, 2400, continuous=continuous).history.diagnostics()
     assert diagnostics["entropy"][-200:, 1].mean() == pytest.approx(target, abs=0.15)
 
 
