@@ -46,6 +46,12 @@ def package(session):
 
 
 @nox.session
+def browser(session):
+    """The report and MLflow's UI in a real browser. It needs `chromium` on the PATH."""
+    session.run("pytest", "-q", "tests/browser", *session.posargs)
+
+
+@nox.session
 def benchmark(session):
     """Speed beside Stable-Baselines3. Run it on an idle machine; arguments choose rows by name."""
     with tempfile.TemporaryDirectory() as peers:

@@ -29,5 +29,4 @@ experiment = Experiment(
     steps=50_000_000,
     score="evaluation",
     evaluation=Evaluation(episodes=10, every=1_000_000),
-    curves_by_seconds=True,
 )

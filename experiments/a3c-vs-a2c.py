@@ -19,6 +19,4 @@ for workers in (2, 8):
         f"A2C, {workers}, scaled rate": a2c.replace(learning_rate=workers * a2c.learning_rate),
     }
 
-experiment = Experiment(
-    variants=variants, envs=["CartPole-v1", "Acrobot-v1"], seeds=10, steps=200_000, curves_by_seconds=True
-)
+experiment = Experiment(variants=variants, envs=["CartPole-v1", "Acrobot-v1"], seeds=10, steps=200_000)

@@ -19,5 +19,4 @@ experiment = Experiment(
     steps=500_000,
     score="evaluation",
     evaluation=Evaluation(episodes=10, every=2000),
-    curves_by_seconds=True,
 )

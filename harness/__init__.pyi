@@ -11,6 +11,7 @@ from .algorithms.sac import SAC as SAC
 from .algorithms.trpo import TRPO as TRPO
 from .algorithms.vpg import AdaptiveVPG as AdaptiveVPG
 from .algorithms.vppo import VPPO as VPPO
+from .api import load_policy as load_policy, load_results as load_results, run_experiment as run_experiment
 from .conformance.suite import Conformance as Conformance
 from .engine.actor import Rollout as Rollout
 from .engine.algorithm import Agent as Agent, Algorithm as Algorithm
@@ -54,4 +55,6 @@ from .parts.value_losses import Alignment as Alignment
 from .registry.config import Config as Config
 from .registry.errors import InputError as InputError
 from .registry.experiment import Env as Env, Evaluation as Evaluation, Experiment as Experiment
+from .registry.loading import load_experiment as load_experiment
+from .registry.search import Choice as Choice, Range as Range
 from .registry.variants import factorial as factorial, grid as grid, leave_one_out as leave_one_out

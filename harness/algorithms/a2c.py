@@ -1,7 +1,7 @@
 """On-policy actor-critics, with one gradient step a batch: from Sutton and Barto's (2018, section 13.5) to A2C, which
 is A3C (Mnih et al., 2016) with its workers in step."""
 
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import model_validator
@@ -20,8 +20,9 @@ from harness.parts.returns import clipped, n_step_returns, next_values
 from harness.parts.reward_scaler import RewardScaler
 from harness.parts.trailing import Trailing
 from harness.parts.trust_region import TrustRegion
-from harness.registry.config import Count, Fraction, Positive, Weight
+from harness.registry.config import Count, Positive, Weight
 from harness.registry.errors import InputError
+from harness.registry.search import Discount, LearningRate, Range
 
 Signal = Literal["return-minus-v", "td-v", "q-minus-v", "q", "td-q", "v"]
 
@@ -68,14 +69,14 @@ class A2C(Algorithm):
     network: MLP | CNN = MLP()
     shared_network: bool = False
     lstm: LSTM | None = None
-    gamma: Fraction = 0.99
+    gamma: Discount = 0.99
     optimizer: Literal["rmsprop", "adam"] = "rmsprop"
     optimizer_epsilon: Positive = 1e-5
     sum_over_steps: bool = False
     """Whether an actor's loss is the sum over its steps, as in A3C, or their mean."""
-    learning_rate: Positive = 7e-4
+    learning_rate: LearningRate = 7e-4
     anneal_learning_rate: bool = True
-    value_weight: Positive = 0.5
+    value_weight: Annotated[Positive, Range(0.1, 2, log=True)] = 0.5
     entropy_weight: Weight = None
     max_grad_norm: Positive | None = 0.5
     scale_rewards: bool = True

@@ -1,7 +1,7 @@
 """Asynchronous advantage actor-critic: Mnih et al. (2016), Algorithm S3."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from harness.parts.networks import CNN, LSTM, MLP
 from harness.parts.returns import clipped, n_step_returns
 from harness.parts.reward_scaler import RewardScaler
 from harness.registry.config import Count, Positive, Weight
+from harness.registry.search import Range
 
 
 class Batch(NamedTuple):
@@ -37,7 +38,7 @@ class A3C(Asynchronous):
     one_variance: bool = False
     """Whether a Gaussian has one variance for all axes, which the network puts out, or a learned spread for each."""
     value_weight: Positive = 0.5
-    entropy_weight: Weight = 0.01
+    entropy_weight: Annotated[Weight, Range(1e-4, 0.05, log=True)] = 0.01
     scale_rewards: bool = True
     normalize_observations: bool = True
 

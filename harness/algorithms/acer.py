@@ -1,6 +1,6 @@
 """Actor-critic with experience replay: Wang et al. (2017), Algorithms 2 (discrete actions) and 3 (continuous)."""
 
-from typing import ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,8 @@ from harness.parts.reward_scaler import RewardScaler
 from harness.parts.segments import Segments
 from harness.parts.trailing import Trailing
 from harness.parts.trust_region import TrustRegion
-from harness.registry.config import Count, Fraction, NonNegative, Positive, Weight
+from harness.registry.config import Count, NonNegative, Positive, Weight
+from harness.registry.search import Discount, LearningRate, Range
 
 
 class Batch(NamedTuple):
@@ -67,11 +68,11 @@ class ACER(Algorithm):
     actors: Count = 4
     horizon: Count = 20
     network: MLP | CNN = MLP()
-    gamma: Fraction = 0.99
-    learning_rate: Positive = 7e-4
+    gamma: Discount = 0.99
+    learning_rate: LearningRate = 7e-4
     anneal_learning_rate: bool = True
     value_weight: Positive = 0.5
-    entropy_weight: Weight = 0.001
+    entropy_weight: Annotated[Weight, Range(1e-4, 0.05, log=True)] = 0.001
     max_grad_norm: Positive | None = 10.0
     scale_rewards: bool = True
     reward_clip: Positive | None = None

@@ -3,7 +3,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import torch
 from pydantic import model_validator
@@ -22,6 +22,7 @@ from harness.parts.replay import Memory, Replay, Rows, Transitions
 from harness.parts.returns import clipped, later, n_step_returns
 from harness.parts.trailing import Trailing
 from harness.registry.config import Config, Count, Fraction, Positive
+from harness.registry.search import Range
 
 
 class Schedules(Config):
@@ -55,7 +56,7 @@ class AsyncQ(Asynchronous):
 
     t_max: Count = 5
     target: Literal["q", "sarsa", "n-step-q"] = "q"
-    target_interval: Count = 500
+    target_interval: Annotated[Count, Range(100, 10_000, log=True)] = 500
     """Steps of all workers between copies into the target network."""
     exploration: Schedules = Schedules()
     memory: Memory | None = None

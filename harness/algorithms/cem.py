@@ -16,6 +16,7 @@ from harness.envs.spaces import Spaces
 from harness.parts import rules
 from harness.parts.networks import MLP
 from harness.registry.config import Count, NonNegative, Positive
+from harness.registry.search import Range
 
 
 class Deterministic(Agent):
@@ -35,8 +36,8 @@ class CEM(Algorithm):
     population: Count = 200
     """Candidates in a generation, each of which plays one episode."""
     elite: Annotated[float, Field(gt=0, le=1)] = 0.2
-    initial_std: Positive = 1.0
-    extra_std: NonNegative = 0.01
+    initial_std: Annotated[Positive, Range(0.1, 3, log=True)] = 1.0
+    extra_std: Annotated[NonNegative, Range(1e-3, 0.3, log=True)] = 0.01
     """Keeps the search from narrowing too soon. Its variance fades to 0 over the first half of the run."""
 
     network: MLP = MLP(hidden=(10, 5))

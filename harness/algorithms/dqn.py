@@ -1,7 +1,7 @@
 """Deep Q-networks (Mnih et al., 2015): double (van Hasselt et al., 2016), dueling (Wang et al., 2016), with prioritized
 replay (Schaul et al., 2016), or without a target network (pocokhc, 2025). The parts combine."""
 
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import torch
 from pydantic import model_validator
@@ -21,6 +21,7 @@ from harness.parts.returns import clipped
 from harness.parts.trailing import Trailing
 from harness.parts.value_losses import Alignment, Loss, measure_overestimation, penalty
 from harness.registry.config import Config, Count, Fraction, Positive
+from harness.registry.search import Discount, LearningRate, Range
 
 
 class Dueling(Config):
@@ -37,22 +38,22 @@ class DQN(Algorithm):
     double: bool = False
     dueling: Dueling | None = None
     priorities: Priorities | None = None
-    target_interval: Count | None = 500
+    target_interval: Annotated[Count | None, Range(100, 10_000, log=True)] = 500
     """Environment steps between copies into the target network. With None there is none."""
     alignment: Alignment | None = None
     loss: Loss = "squared"
 
     epsilon_start: Fraction = 1.0
-    epsilon: Fraction = 0.05
-    epsilon_share: Fraction = 0.5
+    epsilon: Annotated[Fraction, Range(0.01, 0.2, log=True)] = 0.05
+    epsilon_share: Annotated[Fraction, Range(0.05, 0.8)] = 0.5
     """The share of the run over which exploration falls from `epsilon_start` to `epsilon`."""
 
     memory: Memory = Memory(size=10_000, batch=128)
     update_interval: Count = 10
     network: MLP | CNN = MLP(activation="relu", init="torch")
-    gamma: Fraction = 0.99
+    gamma: Discount = 0.99
     reward_clip: Positive | None = None
-    learning_rate: Positive = 2.5e-4
+    learning_rate: LearningRate = 2.5e-4
     anneal_learning_rate: bool = True
     max_grad_norm: Positive | None = 10.0
 

@@ -19,7 +19,8 @@ from harness.parts.networks import CNN, LSTM, MLP
 from harness.parts.objectives import Clip, Objective, Step
 from harness.parts.returns import GAE, Advantage, clipped, explained_variance, standardized
 from harness.parts.reward_scaler import RewardScaler
-from harness.registry.config import Count, Fraction, Positive, Weight
+from harness.registry.config import Count, Positive, Weight
+from harness.registry.search import Discount, LearningRate
 
 
 class Batch(NamedTuple):
@@ -45,8 +46,8 @@ class PPO(Algorithm):
     horizon: Count = 2048
     epochs: Count = 10
     minibatch: Count = 64
-    gamma: Fraction = 0.99
-    learning_rate: Positive = 3e-4
+    gamma: Discount = 0.99
+    learning_rate: LearningRate = 3e-4
     adam_epsilon: Positive = 1e-5
 
     # c1 and c2 of Eq. 9.

@@ -15,7 +15,8 @@ from harness.envs.spaces import Spaces
 from harness.parts.actor_critic import ActorCritic
 from harness.parts.networks import MLP
 from harness.parts.returns import n_step_returns, next_values, steps_since_start
-from harness.registry.config import Config, Count, Fraction, Positive
+from harness.registry.config import Config, Count
+from harness.registry.search import Discount, LearningRate
 
 
 class Batch(NamedTuple):
@@ -28,7 +29,7 @@ class Batch(NamedTuple):
 class Baseline(Config):
     """A learned V(s), taken off the return."""
 
-    learning_rate: Positive = 1e-2
+    learning_rate: LearningRate = 1e-2
     bootstrap_time_limits: bool = True
 
 
@@ -43,8 +44,8 @@ class Reinforce(Algorithm):
     episodes: Count = 4
 
     network: MLP = MLP()
-    gamma: Fraction = 0.99
-    learning_rate: Positive = 1e-3
+    gamma: Discount = 0.99
+    learning_rate: LearningRate = 1e-3
     anneal_learning_rate: bool = True
     normalize_observations: bool = True
 

@@ -28,8 +28,9 @@ from harness.parts.squashed import (
 )
 from harness.parts.trailing import Trailing
 from harness.parts.value_losses import Alignment, Loss, measure_overestimation, penalty
-from harness.registry.config import Count, Fraction, Positive, Weight
+from harness.registry.config import Count, Positive, Weight
 from harness.registry.errors import InputError
+from harness.registry.search import Discount, LearningRate
 
 
 class SAC(Algorithm):
@@ -52,8 +53,8 @@ class SAC(Algorithm):
     uniform_warm_up: bool = True
     network: MLP = MLP(hidden=(256, 256), activation="relu", init="torch")
     action_embedding: Count | None = None
-    gamma: Fraction = 0.99
-    learning_rate: Positive = 3e-4
+    gamma: Discount = 0.99
+    learning_rate: LearningRate = 3e-4
     max_grad_norm: Positive | None = None
 
     @model_validator(mode="after")

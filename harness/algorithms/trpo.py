@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor
@@ -16,13 +16,14 @@ from harness.parts.distributions import mapped
 from harness.parts.fitted_critic import FittedCritic, PolicyBatch
 from harness.parts.networks import MLP
 from harness.parts.objectives import Step
-from harness.registry.config import Count, Fraction, NonNegative, Positive
+from harness.registry.config import Count, NonNegative, Positive
+from harness.registry.search import Discount, Range
 
 
 class TRPO(Algorithm):
     revision: ClassVar[int] = 1
 
-    max_kl: Positive = 0.01
+    max_kl: Annotated[Positive, Range(1e-3, 0.1, log=True)] = 0.01
     cg_steps: Count = 10
     damping: NonNegative = 0.1
     fisher_stride: Count = 5
@@ -32,7 +33,7 @@ class TRPO(Algorithm):
     critic: FittedCritic = FittedCritic()
     network: MLP = MLP()
     horizon: Count = 1024
-    gamma: Fraction = 0.99
+    gamma: Discount = 0.99
     normalize_observations: bool = True
 
     def agent(self, spaces: Spaces) -> ActorCritic:

@@ -1,6 +1,6 @@
 """The vanilla policy gradient with an adaptive step size, as in the PPO paper's section 6.2."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor
@@ -12,7 +12,8 @@ from harness.envs.spaces import Spaces
 from harness.parts.actor_critic import ActorCritic
 from harness.parts.fitted_critic import FittedCritic, PolicyBatch
 from harness.parts.networks import MLP
-from harness.registry.config import Count, Fraction, Positive
+from harness.registry.config import Count, Positive
+from harness.registry.search import Discount, Range
 
 # A policy that has become deterministic no longer moves, and its step would grow without end.
 _LARGEST_RATE = 1.0
@@ -21,14 +22,14 @@ _LARGEST_RATE = 1.0
 class AdaptiveVPG(Algorithm):
     revision: ClassVar[int] = 1
 
-    target_kl: Positive = 2e-3
+    target_kl: Annotated[Positive, Range(2e-4, 0.05, log=True)] = 2e-3
     learning_rate: Positive = 1e-3
     """Of the first step."""
 
     critic: FittedCritic = FittedCritic()
     network: MLP = MLP()
     horizon: Count = 2500
-    gamma: Fraction = 0.99
+    gamma: Discount = 0.99
     normalize_observations: bool = True
 
     def agent(self, spaces: Spaces) -> ActorCritic:

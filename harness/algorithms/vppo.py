@@ -2,7 +2,7 @@
 value function. The defaults are the best found here; the preset `vppo-post` is the original."""
 
 import math
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from harness.parts.networks import MLP
 from harness.parts.replay import Memory, Replay, Transitions
 from harness.parts.value_losses import Alignment, Loss, penalty
 from harness.registry.config import Count, Fraction, Positive
+from harness.registry.search import Discount, LearningRate, Range
 
 _GREATEST_LOG_STD = math.log(10)
 
@@ -61,7 +62,7 @@ class Networks(Agent):
 class VPPO(Algorithm):
     revision: ClassVar[int] = 1
 
-    clip: Positive = 0.1
+    clip: Annotated[Positive, Range(0.05, 0.4, log=True)] = 0.1
     advantage_from: Literal["current", "collection"] = "current"
     """Which V the advantage is computed from: the present one, or that of when the step was taken."""
     importance_weight: Literal["target", "error"] | None = None
@@ -74,7 +75,7 @@ class VPPO(Algorithm):
     """Through V(s'), the advantage, and ρ in the value terms."""
     probability_floor: Positive | None = 1e-6
 
-    epsilon: Fraction = 0.1
+    epsilon: Annotated[Fraction, Range(0.01, 0.5, log=True)] = 0.1
     """The share of actions that are random: uniform if discrete, and otherwise Gaussian about 0."""
     random_std: Positive = 1.0
     squash: bool = True
@@ -85,8 +86,8 @@ class VPPO(Algorithm):
     shared_network: bool = True
     policy_layers: tuple[Count, ...] = (64,)
     value_layers: tuple[Count, ...] = (64,)
-    gamma: Fraction = 0.95
-    learning_rate: Positive = 2e-4
+    gamma: Discount = 0.95
+    learning_rate: LearningRate = 2e-4
     max_grad_norm: Positive | None = 10.0
 
     def agent(self, spaces: Spaces) -> Networks:

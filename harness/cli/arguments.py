@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing heavy, so that `--help` is quick."""
 
 import argparse
+import re
 from decimal import Decimal, InvalidOperation
 from typing import NoReturn
 
@@ -39,17 +40,24 @@ def parse(argv: list[str]) -> argparse.Namespace:
     show = command("show", "Show an experiment's variants, the trials done and missing, and the time needed.")
     run = command("run", "Run an experiment's missing trials and report on it.")
     train = command("train", "Run presets on environments, as an experiment without a file.")
-    report = command("report", "Rebuild a report from stored trials.")
+    report = command("report", "Rebuild a report from stored trials, or make one from other tools' results.")
+    tune = command("tune", "Search for better settings with Optuna, and test the winner on unseen seeds.")
+    play = command("play", "Evaluate or film a trained policy.")
     ui = command("ui", "Bring MLflow up to date and serve its UI on 127.0.0.1.")
 
     for sub in (show, run):
         sub.add_argument("experiment", help="a built-in's name, or the path of a .py file")
+    _add_tuning(tune)
+    _add_playing(play)
+    for sub in (show, run, tune):
         sub.add_argument("--envs", metavar="ENV[,..]", action="append", help="these environments instead")
         sub.add_argument("--variants", metavar="LABEL[,..]", action="append", help="only these variants")
     train.add_argument("presets", metavar="PRESET[,..]", help="see `harness list`")
     train.add_argument("envs", metavar="ENV[,..]", help="Gymnasium ids; module:Id imports the module first")
-    for sub, seeds, steps in ((show, "", ""), (run, "", ""), (train, " (5)", " (100000)")):
-        sub.add_argument("--seeds", metavar="N", type=_count, help=f"run seeds 0 to N-1{seeds}")
+    for sub in (show, run, train, tune):
+        seeds, steps = (" (5)", " (100000)") if sub is train else ("", "")
+        meaning = "seeds that score each candidate (3)" if sub is tune else f"run seeds 0 to N-1{seeds}"
+        sub.add_argument("--seeds", metavar="N", type=_count, help=meaning)
         sub.add_argument("--steps", metavar="N", type=_count, help=f"environment steps a trial, such as 1e6{steps}")
         sub.add_argument(
             "--set",
@@ -66,9 +74,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
             "--device", choices=["cpu", "cuda"], default="cpu", help="where networks learn from images (cpu)"
         )
         sub.add_argument("--name", help="the report's folder within the results folder")
-    for sub in (run, train):
+    for sub in (run, train, tune):
         sub.add_argument("--no-mlflow", action="store_true", help="leave MLflow alone; `harness ui` catches up later")
-    report.add_argument("experiment", metavar="NAME", help="an experiment's folder within the results folder")
+    _add_reporting(report)
     ui.add_argument("--port", type=_count, default=5000, help="the port (5000)")
 
     if not argv:
@@ -82,6 +90,41 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if extra:
         commands.choices[args.command].error(f"unrecognized arguments: {' '.join(extra)}")
     return args
+
+
+def _add_reporting(report: argparse.ArgumentParser) -> None:
+    sources = "a stored experiment, a table of runs or episodes, or a folder of Monitor logs; several make one table"
+    report.add_argument("sources", metavar="NAME|FILE.csv|DIR", nargs="+", help=sources)
+    report.add_argument("--anchors", metavar="FILE.csv", help="a table of env, random and perhaps best")
+    report.add_argument("--baseline", metavar="LABEL", help="the variant to compare with (the first)")
+    report.add_argument("--name", help="the report's folder within the results folder")
+
+
+def _add_tuning(tune: argparse.ArgumentParser) -> None:
+    tune.add_argument("subject", metavar="PRESET[,..]|EXPERIMENT", help="see `harness list`")
+    tune.add_argument("on", metavar="ENV[,..]", nargs="?", help="Gymnasium ids, after a preset")
+    tune.add_argument("--trials", metavar="N", type=_count, default=20, help="candidates in all, for each variant (20)")
+    tune.add_argument("--test-seeds", metavar="N", type=_count, help="of the final table (10, or the experiment's)")
+    ranges = "gamma=0.9..0.99, learning_rate=log:1e-5..1e-2, epochs=3,10 or gamma=off"
+    tune.add_argument("--search", metavar="FIELD=RANGE", action="append", default=[], help=ranges)
+
+
+def _add_playing(play: argparse.ArgumentParser) -> None:
+    play.add_argument("name", metavar="NAME", help="an experiment's folder within the results folder")
+    play.add_argument("--variant", metavar="LABEL", help="(the baseline)")
+    play.add_argument("--env", help="(the first)")
+    play.add_argument("--seed", metavar="N", type=int, help="(the first)")
+    play.add_argument("--episodes", metavar="N", type=_count, help="to evaluate on (those of its eval_score)")
+    play.add_argument("--video", metavar="FILE.mp4", nargs="?", const="", help="film an episode (into NAME's folder)")
+    play.add_argument("--file", metavar="FILE.py", help="the experiment's file, if it has your own code or options")
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.,-]", "_", text)[:90]
+
+
+def default_name(presets: list[str], envs: list[str]) -> str:
+    return file_name(f"{','.join(presets)}-on-{','.join(envs)}")
 
 
 def split(given: list[str], known: list[str]) -> list[str]:

@@ -1,16 +1,14 @@
 """Each command, which returns whether all went well. Each imports what it needs, so `report` never loads torch."""
 
-import re
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli import output
-from harness.cli.arguments import split
+from harness.cli.arguments import default_name, file_name, split
 from harness.registry.experiment import Experiment
 from harness.registry.loading import ExperimentFile, built_in_experiments, find_experiment
-from harness.registry.notation import parse_settings
 from harness.store.results import Results
 from harness.tracking import settings, ui
 from harness.tracking.mirror import Mirror, MirrorError
@@ -29,11 +27,14 @@ def _list(args: Namespace) -> bool:
 
 def _show(args: Namespace) -> bool:
     from harness.executor.estimates import wall_seconds
+    from harness.reporter.verdicts import too_few_seeds
 
     plan, results = _plan_file(args), Results(args.results)
     missing = plan.missing_trials(results)
     seconds = [job.seconds for job in missing] + [job.seconds for job in plan.missing_anchors(results)]
     output.plan(plan, {job.key for job in missing}, wall_seconds(seconds, _jobs(args)), _jobs(args))
+    for warning in too_few_seeds(plan.manifest):
+        output.console().print(warning, style="yellow", soft_wrap=True)
     return True
 
 
@@ -46,8 +47,7 @@ def _train(args: Namespace) -> bool:
 
     presets, envs = split([args.presets], []), split([args.envs], [])
     experiment = Experiment(variants={name: preset(name) for name in presets}, envs=envs, steps=100_000)
-    name = re.sub(r"[^\w.,-]", "_", f"{','.join(presets)}-on-{','.join(envs)}")[:100]
-    return _execute(_plan(experiment, name, None, args), args)
+    return _execute(_plan(experiment, default_name(presets, envs), None, args), args)
 
 
 def _plan_file(args: Namespace) -> "Plan":
@@ -64,7 +64,7 @@ def _plan(experiment: Experiment, name: str, file: ExperimentFile | None, args: 
 
     name = name if args.name is None else args.name
     Results(args.results).report_folder(name)
-    experiment = experiment.override(seeds=args.seeds, steps=args.steps, settings=parse_settings(args.set))
+    experiment = experiment.override(seeds=args.seeds, steps=args.steps, settings=args.set)
     return make_plan(experiment, name, file, args.engine, overrides=args.set, device=args.device)
 
 
@@ -75,40 +75,34 @@ def _jobs(args: Namespace) -> int:
 
 
 def _execute(plan: "Plan", args: Namespace) -> bool:
-    from harness.cli.progress import follow
-    from harness.executor.context import Context
-    from harness.executor.pool import Job, run_jobs
+    from harness.cli.execution import execute
 
-    results, name = Results(args.results), plan.manifest.name
-    trials = plan.missing_trials(results)
-    jobs: list[Job] = [*trials, *plan.missing_anchors(results)]
-    results.save_manifest(plan.manifest)
-    for note in [*plan.notes, *(f"{path} is damaged, so it is made again." for path in sorted(results.damaged))]:
-        output.remark(note)
-    output.remark(f"{name}: {len(trials)} trials to run, {len(plan.trials) - len(trials)} already done.")
-    with ExitStack() as stack:
-        mirror = None if args.no_mlflow else stack.enter_context(Mirror(results, [name]))
-        with closing(run_jobs(jobs, Context.capture(plan.file), results, _jobs(args))) as events:
-            crashes = follow(events, jobs, results)
-        _print_report(results, name)
-        try:
-            if mirror:
-                mirror.finish()
-        except MirrorError as error:
-            output.remark(f"{error}\nEvery result is stored, and `harness ui` will try again.")
-    return not crashes
+    return not execute(plan, Results(args.results), args.jobs, mlflow=not args.no_mlflow)[1]
 
 
 def _report(args: Namespace) -> bool:
-    return _print_report(Results(args.results), args.experiment)
+    from harness.cli.report import report
+
+    return report(args)
 
 
-def _print_report(results: Results, name: str) -> bool:
-    from harness.reporter.report import write_report
+def _tune(args: Namespace) -> bool:
+    from harness.cli.tune import tune
 
-    report = write_report(results, name)
-    output.report(report)
-    return not report.scores.table["crashed"].any()
+    return tune(args)
+
+
+def _play(args: Namespace) -> bool:
+    from harness.api import load_policy
+
+    policy = load_policy(args.name, args.variant, args.env, args.seed, results=args.results, experiment=args.file)
+    title = f"{policy.variant} on {policy.env}, seed {policy.seed}"
+    output.labelled({title: f"a mean return of {policy.evaluate(args.episodes):.6g}, acting greedily"})
+    if args.video is not None:
+        default = Results(args.results).folder / args.name / f"{file_name(title)}.mp4"
+        total = policy.film(path := Path(args.video or default))
+        output.labelled({f"Video of one episode, with a return of {total:.6g}": output.shortest(path)})
+    return True
 
 
 def _ui(args: Namespace) -> bool:
@@ -124,10 +118,10 @@ def _ui(args: Namespace) -> bool:
         output.remark(str(error))
         return False
     if settings.is_server(uri):
-        output.links({name: ui.link(uri, ids[name]) for name in names})
+        output.labelled({name: ui.link(uri, ids[name]) for name in names})
         return True
     with ui.serving(results, args.port) as server:
-        output.links({name: ui.link(f"http://{ui.HOST}:{args.port}", ids[name]) for name in names})
+        output.labelled({name: ui.link(f"http://{ui.HOST}:{args.port}", ids[name]) for name in names})
         output.remark("Press Ctrl-C to stop.")
         return server.wait() == 0
 
@@ -138,5 +132,7 @@ COMMANDS: dict[str, Callable[[Namespace], bool]] = {
     "run": _run,
     "train": _train,
     "report": _report,
+    "tune": _tune,
+    "play": _play,
     "ui": _ui,
 }

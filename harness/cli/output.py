@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -30,9 +31,13 @@ def remark(text: str) -> None:
     console(stderr=True).print(text, soft_wrap=True)
 
 
-def links(by_name: dict[str, str]) -> None:
-    for name, link in by_name.items():
-        console().print(f"{name}: {link}", soft_wrap=True)
+def labelled(lines: dict[str, str]) -> None:
+    for label, text in lines.items():
+        console().print(f"{label}: {text}", soft_wrap=True)
+
+
+def shortest(path: Path) -> str:
+    return min(str(path), os.path.relpath(path), key=len)
 
 
 def listing(title: str, summaries: dict[str, str]) -> None:
@@ -72,8 +77,9 @@ def plan(plan: "Plan", missing: set[str], seconds: float, jobs: int) -> None:
 
 def report(report: "Report") -> None:
     out = console()
-    sections = ((section.table, section.caption) for section in report.sections)
-    for table, caption in ((report.normalized, report.method), (report.raw, ""), *sections):
+    verdicts = [(report.verdicts.table, report.verdicts.caption)] if report.verdicts else []
+    sections = ((section.table, section.caption) for section in report.sections if section.table.rows)
+    for table, caption in ((report.normalized, report.method), *verdicts, (report.raw, ""), *sections):
         out.print(f"\n{table.title}", style="bold")
         for columns in _fitting(table, out.width):
             header, *rows = ([row[i] for i in columns] for row in (table.header, *table.rows, *table.footer))
@@ -82,8 +88,7 @@ def report(report: "Report") -> None:
             out.print(caption, style="dim", width=min(out.width, 80))
     for note in report.notes:
         out.print(note, style="yellow", soft_wrap=True)
-    page = report.folder / "report.html"
-    out.print(f"Report: {min(str(page), os.path.relpath(page), key=len)}", soft_wrap=True)
+    labelled({"Report": shortest(report.folder / "report.html")})
 
 
 def _fitting(table: "Table", width: int) -> Iterator[list[int]]:

@@ -10,7 +10,7 @@ from harness.executor.trials import TrialJob
 from harness.store.results import Results
 
 
-def follow(events: Iterable[Event], jobs: Sequence[Job], results: Results) -> int:
+def follow(events: Iterable[Event], jobs: Sequence[Job], results: Results, *, quiet: bool = False) -> int:
     """Shows the events until they end. Returns the number of crashes."""
     out, trials = console(stderr=True), sum(isinstance(job, TrialJob) for job in jobs)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
@@ -34,6 +34,6 @@ def follow(events: Iterable[Event], jobs: Sequence[Job], results: Results) -> in
             if kind == "crashed":
                 crashes += 1
                 out.print(f"Crashed: {job.title}: {cause}\n  Log: {job.log_path(results)}", style="red", soft_wrap=True)
-            elif kind == "done" and not out.is_terminal:
-                out.print(f"Done: {job.title} ({status})", soft_wrap=True)
+            elif kind == "done" and not (out.is_terminal or quiet):
+                out.print(f"Done: {job.title}{f' ({status})' * bool(trials)}", soft_wrap=True)
     return crashes

@@ -151,6 +151,15 @@ class Actor:
                 break
         return Rollout.joined(pieces), episode
 
+    def answer(self, observation: Any) -> Any:
+        """The action for an observation from someone else's environment."""
+        seen = np.array(self._spaces.encode(observation), self._spaces.observation_type)
+        if seen.shape != self._spaces.observation_shape:
+            raise ValueError(f"A policy takes one observation from {self._spaces.observation_space}.")
+        if self._decide_in_torch(0, seen) != acting.GOING_ON:
+            raise DivergedError("the policy's output is not finite")
+        return self._spaces.decode(self._outgoing)
+
     def _play_in_python(self, row: int, stop: int) -> tuple[int, int]:
         state, step, outgoing, next_observation = self._state, self._env.step, self._outgoing, self._rows[3]
         encode, decode = self._spaces.encode, self._spaces.decode

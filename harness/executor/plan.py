@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 
@@ -13,7 +13,7 @@ from harness.executor.anchors import AnchorJob
 from harness.executor.estimates import trial_seconds
 from harness.executor.trials import TrialJob
 from harness.registry.config import Config, describe
-from harness.registry.errors import InputError, explain
+from harness.registry.errors import InputError, explain, unknown
 from harness.registry.experiment import Experiment
 from harness.registry.loading import ExperimentFile
 from harness.registry.notation import differences
@@ -50,6 +50,9 @@ def make_plan(
     overrides: Sequence[str] = (),
     device: str = "cpu",
 ) -> Plan:
+    for kind, choice, known in (("engine", engine, get_args(EngineChoice)), ("device", device, ("cpu", "cuda"))):
+        if choice not in known:
+            raise unknown(kind, choice, known)
     if device == "cuda" and not torch.cuda.is_available():
         reason = "torch finds none here" if torch.version.cuda else f"torch {torch.__version__} is built without CUDA"
         raise InputError(f"--device cuda needs an NVIDIA GPU, and {reason}. Leave it out to use the CPU.")
@@ -80,7 +83,8 @@ def make_plan(
         published=experiment.published,
         overrides=list(overrides),
         count_wins=experiment.count_wins,
-        curves_by_seconds=experiment.curves_by_seconds,
+        threshold=experiment.threshold,
+        built_in=file.built_in if file else None,
         envs=envs,
         entries=entries,
     )

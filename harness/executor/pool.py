@@ -5,9 +5,9 @@ import os
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable, Iterator
 from multiprocessing.connection import wait
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import cloudpickle
 
@@ -50,41 +50,50 @@ class _Worker:
         self.connection.close()
 
 
-def run_jobs(jobs: Iterable[Job], context: Context, results: Results, processes: int) -> Generator[Event, None, None]:
-    """Closing the generator, or the end of this process by any means, ends every job.
+class Pool:
+    """Leaving it, or the end of this process by any means, ends every job."""
 
-    The widest go first, and of those the longest. A job takes a place for each core that it needs, or all of them.
-    """
-    waiting = deque(sorted(jobs, key=lambda job: (-job.cores, -job.seconds)))
-    idle = [_Worker() for _ in range(min(processes, len(waiting)))]
-    busy: dict[_Worker, Job] = {}
-    try:
+    def __init__(self, context: Context, results: Results, processes: int) -> None:
+        self._context, self._results, self._processes = context, results, processes
+        self._idle: list[_Worker] = []
+        self._busy: dict[_Worker, Job] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for worker in (*self._idle, *self._busy):
+            worker.stop()
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Event]:
+        """The widest go first, and of those the longest. A job takes a place for each core that it needs, or all."""
+        waiting, idle, busy = deque(sorted(jobs, key=lambda job: (-job.cores, -job.seconds))), self._idle, self._busy
+        idle += [_Worker() for _ in range(min(self._processes, len(waiting)) - len(idle))]
         while waiting or busy:
-            while waiting and (not busy or sum(job.cores for job in (*busy.values(), waiting[0])) <= processes):
+            while waiting and (not busy or sum(job.cores for job in (*busy.values(), waiting[0])) <= self._processes):
                 worker, job = idle.pop() if idle else _Worker(), waiting.popleft()
                 busy[worker], worker.failure = job, ""
-                worker.connection.send((context, results, job.log_path(results), cloudpickle.dumps(job)))
+                log_path = job.log_path(self._results)
+                worker.connection.send((self._context, self._results, log_path, cloudpickle.dumps(job)))
                 yield Event(job, "progress")
             ready = wait([worker.connection for worker in busy])
-            for worker, job in [item for item in busy.items() if item[0].connection in ready]:
-                try:
-                    kind, value = worker.connection.recv()
-                except (EOFError, ConnectionError):
-                    worker.stop()
-                    del busy[worker]
-                    yield _conclude(job, results, explain_exit(worker.process.returncode))
-                    continue
-                if kind == "progress":
-                    yield Event(job, "progress", value)
-                elif kind == "failure":
-                    worker.failure = value
-                else:
-                    del busy[worker]
-                    idle.append(worker)
-                    yield _conclude(job, results, worker.failure or explain_exit(value))
-    finally:
-        for worker in (*idle, *busy):
+            for worker in [worker for worker in busy if worker.connection in ready]:
+                yield from self._hear(worker)
+
+    def _hear(self, worker: _Worker) -> Iterator[Event]:
+        try:
+            kind, value = worker.connection.recv()
+        except (EOFError, ConnectionError):
             worker.stop()
+            yield _conclude(self._busy.pop(worker), self._results, explain_exit(worker.process.returncode))
+            return
+        if kind == "progress":
+            yield Event(self._busy[worker], "progress", value)
+        elif kind == "failure":
+            worker.failure = value
+        else:
+            self._idle.append(worker)
+            yield _conclude(self._busy.pop(worker), self._results, worker.failure or explain_exit(value))
 
 
 def _conclude(job: Job, results: Results, cause: str) -> Event:

@@ -1,5 +1,6 @@
 """The job of running one trial and writing its record."""
 
+import hashlib
 import io
 import time
 from collections.abc import Callable
@@ -15,11 +16,9 @@ from harness.engine.training import Outcome, train
 from harness.envs.task import Task
 from harness.executor.provenance import provenance
 from harness.registry.trial import Trial
-from harness.store.curves import binned, curve_steps, rounded
+from harness.store.curves import SCORED_EPISODES, binned, curve_steps, rounded
 from harness.store.records import Summary
 from harness.store.results import Results, save
-
-_SCORED_EPISODES = 100
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,11 @@ def _findings(outcome: Outcome, budget: int) -> dict[str, Any]:
         "status": "diverged" if outcome.divergence else "finished",
         "cause": outcome.divergence,
         "notes": history.notes,
+        "outcome": _digest(outcome),
         "measurements": history.measurements,
         "steps": outcome.steps,
         "episodes": len(returns),
-        "training_score": returns[-_SCORED_EPISODES:].mean() if len(returns) else None,
+        "training_score": returns[-SCORED_EPISODES:].mean() if len(returns) else None,
         "mean_return": returns.mean() if len(returns) else None,
         "drawn": history.drawn,
         **dict(zip(("workers", "mode"), outcome.workers or (), strict=False)),
@@ -89,6 +89,11 @@ def _findings(outcome: Outcome, budget: int) -> dict[str, Any]:
             "seconds": [rounded(seconds) for seconds in np.interp(marks, *np.transpose(history.timeline))],
         },
     }
+
+
+def _digest(outcome: Outcome) -> str:
+    arrays = [outcome.history.episodes(), *(weights.detach().numpy() for weights in outcome.agent.parameters())]
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:24]
 
 
 def _archive(outcome: Outcome) -> bytes:

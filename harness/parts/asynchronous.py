@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 from torch import Tensor, nn
@@ -12,7 +12,8 @@ from harness.engine.algorithm import Algorithm
 from harness.engine.optimizers import Adam, Momentum, Optimizer, RMSProp
 from harness.engine.run import Run
 from harness.engine.workers import Mode, Worker, run_workers
-from harness.registry.config import Config, Count, Fraction, Positive, Workers
+from harness.registry.config import Config, Count, Positive, Workers
+from harness.registry.search import Discount, Range
 
 
 class LogUniform(Config):
@@ -59,10 +60,10 @@ class Asynchronous(Algorithm):
 
     optimizer: Literal["shared-rmsprop", "rmsprop", "momentum", "shared-adam"] = "shared-rmsprop"
     """Where it is not shared, each worker has its own running averages."""
-    learning_rate: Positive | LogUniform = 7e-4
+    learning_rate: Annotated[Positive | LogUniform, Range(1e-5, 1e-2, log=True)] = 7e-4
     anneal_learning_rate: bool = True
     max_grad_norm: Positive | None = 40.0
-    gamma: Fraction = 0.99
+    gamma: Discount = 0.99
     reward_clip: Positive | None = None
     t_max: Count | None = 5
     """The steps over which a worker sums gradients before it applies them."""

@@ -13,7 +13,8 @@ from harness.parts.actor_critic import ActorCritic
 from harness.parts.distributions import Distribution, mapped
 from harness.parts.returns import GAE, Advantage, explained_variance, standardized
 from harness.parts.reward_scaler import RewardScaler
-from harness.registry.config import Config, Count, Positive
+from harness.registry.config import Config, Count
+from harness.registry.search import LearningRate
 
 
 class PolicyBatch(NamedTuple):
@@ -27,7 +28,7 @@ class FittedCritic(Config):
     advantage: Advantage = GAE(lam=0.98)
     epochs: Count = 5
     minibatch: Count = 64
-    learning_rate: Positive = 1e-3
+    learning_rate: LearningRate = 1e-3
     scale_rewards: bool = True
     normalize_advantages: bool = True
 

@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
 import torch
 from torch import Tensor
 
 from harness.parts.distributions import Distribution
 from harness.registry.config import Config, Positive
+from harness.registry.search import Range
 
 # Doubling for long enough would overflow, and halving would reach a zero that doubling cannot leave.
 _KL_WEIGHT_LIMIT = 2.0**30
@@ -73,7 +74,7 @@ class LogProbability(Objective):
 class Clip(Objective):
     """min(r A, clip(r, 1 - ε, 1 + ε) A) (Eq. 7)."""
 
-    epsilon: Positive = 0.2
+    epsilon: Annotated[Positive, Range(0.05, 0.4, log=True)] = 0.2
 
     def __call__(self, step: Step) -> Tensor:
         clipped = step.ratio.clamp(1 - self.epsilon, 1 + self.epsilon)
@@ -86,7 +87,7 @@ class Clip(Objective):
 class LogClip(Objective):
     """min(r A, exp(clip(log r, -ε, ε)) A): r may fall by the same factor as it may rise (section 6.1)."""
 
-    epsilon: Positive = 0.2
+    epsilon: Annotated[Positive, Range(0.05, 0.4, log=True)] = 0.2
 
     def __call__(self, step: Step) -> Tensor:
         clipped = step.log_ratio.clamp(-self.epsilon, self.epsilon).exp()
@@ -97,7 +98,7 @@ class LogClip(Objective):
 
 
 class _KLPenalty(Objective):
-    beta: Positive = 1.0
+    beta: Annotated[Positive, Range(0.1, 30, log=True)] = 1.0
 
     def __call__(self, step: Step) -> Tensor:
         return step.ratio * step.advantage - self.beta * step.kl
@@ -113,7 +114,7 @@ class FixedKL(_KLPenalty):
 class AdaptiveKL(_KLPenalty):
     """Eq. 8, with β halved or doubled after each policy update to hold the KL divergence near a target (section 4)."""
 
-    target: Positive = 0.01
+    target: Annotated[Positive, Range(1e-3, 0.1, log=True)] = 0.01
 
     def adapt(self, kl: float) -> Self:
         factor = 0.5 if kl < self.target / 1.5 else 2 if kl > self.target * 1.5 else 1

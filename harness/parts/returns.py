@@ -1,12 +1,14 @@
 """Returns and advantages along a rollout. No sum runs past a cut."""
 
 from abc import abstractmethod
+from typing import Annotated
 
 import torch
 from torch import Tensor
 
 from harness.engine.actor import Rollout
 from harness.registry.config import Config, Fraction
+from harness.registry.search import Range
 
 
 def discounted_sums(terms: Tensor, cut: Tensor, discount: float | Tensor) -> Tensor:
@@ -57,7 +59,7 @@ class Advantage(Config):
 class GAE(Advantage):
     """δ_t + (γλ) δ_(t+1) + ..., with δ_t = r_t + γ V(s_(t+1)) - V(s_t) (Eqs. 11 and 12)."""
 
-    lam: Fraction = 0.95
+    lam: Annotated[Fraction, Range(0.8, 1)] = 0.95
 
     def __call__(self, reward: Tensor, value: Tensor, next_value: Tensor, cut: Tensor, gamma: float) -> Tensor:
         return discounted_sums(reward + gamma * next_value - value, cut, gamma * self.lam)

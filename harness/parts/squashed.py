@@ -14,12 +14,13 @@ from harness.parts import rules
 from harness.parts.distributions import Categorical, Gaussian, log_tanh_slope
 from harness.parts.networks import MLP, ActionValue
 from harness.registry.config import Config, Fraction, Positive
+from harness.registry.search import Range
 
 LOG_STD_RANGE = -20.0, 2.0
 
 
 class FixedEntropy(Config):
-    weight: Positive = 0.2
+    weight: Annotated[Positive, Range(0.01, 1, log=True)] = 0.2
 
 
 class TunedEntropy(Config):
@@ -63,7 +64,7 @@ class Smoothing(Config):
 class Exploration(Config):
     """Acting by the policy's mean with noise of a fixed size, and not by its own samples."""
 
-    std: Positive = 0.1
+    std: Annotated[Positive, Range(0.05, 1, log=True)] = 0.1
     before_tanh: bool = False
     epsilon: Fraction = 0.0
     """For discrete actions: the share that are uniform. The rest are the policy's samples."""

@@ -1,7 +1,7 @@
 """How replay learners fit their values, and how far those are from the truth."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from harness.engine.run import Run
 from harness.parts.replay import Transitions
 from harness.parts.returns import discounted_sums
 from harness.registry.config import Config, Positive
+from harness.registry.search import Range
 
 Loss = Literal["squared", "huber"]
 _MEASURED_EPISODES = 5
@@ -27,7 +28,7 @@ def penalty(loss: Loss, error: Tensor) -> Tensor:
 class Alignment(Config):
     """Adds weight (G - prediction)² to a value loss, G being the return that followed, to hold back overestimates."""
 
-    weight: Positive = 0.1
+    weight: Annotated[Positive, Range(0.01, 1, log=True)] = 0.1
     bootstrap: bool = False
     """Whether G goes on past a time limit, by the present value of the state there. If not, it is biased."""
 

@@ -137,6 +137,16 @@ def describe(value: Any) -> Any:
     return [describe(item) for item in value] if isinstance(value, tuple) else value
 
 
+def rebuild(described: Any) -> Any:
+    """The inverse of `describe`. Of two classes with one name, it takes the one defined later."""
+    if isinstance(described, dict):
+        classes = {kind.__name__: kind for kind in concrete_subclasses()}
+        if described["class"] not in classes:
+            raise InputError(f"The class {described['class']} is not one of the harness's.")
+        return classes[described["class"]](**{name: rebuild(one) for name, one in described.items() if name != "class"})
+    return tuple(map(rebuild, described)) if isinstance(described, list) else described
+
+
 def classes_in(value: object) -> Iterator[type[Config]]:
     if isinstance(value, Config):
         yield type(value)

@@ -8,6 +8,7 @@ from pydantic import Field, InstanceOf, field_validator, model_validator
 
 from harness.registry.config import Config, Count, Validated
 from harness.registry.errors import InputError, unknown
+from harness.registry.notation import parse_settings
 
 MAX_TRIALS = 100_000
 
@@ -65,7 +66,8 @@ class Experiment(Validated):
     published: dict[str, float] = {}
     """A paper's own normalized scores by variant, to print beside ours."""
     count_wins: bool = False
-    curves_by_seconds: bool = False
+    threshold: float = 0.5
+    """The normalized score to which the report counts steps."""
 
     @field_validator("envs", mode="before")
     @classmethod
@@ -115,9 +117,10 @@ class Experiment(Validated):
         steps: int | None = None,
         envs: Sequence[str] | None = None,
         variants: Sequence[str] | None = None,
-        settings: Mapping[str, Any] | None = None,
+        settings: Mapping[str, Any] | list[str] | None = None,
     ) -> "Experiment":
         """The experiment as the command line changes it, which has the last word over settings by environment."""
+        settings = parse_settings(settings) if isinstance(settings, list) else settings
         for label in variants or ():
             if label not in self.variants:
                 raise unknown("variant", label, self.variants)
@@ -137,9 +140,23 @@ class Experiment(Validated):
             score=self.score,
             evaluation=self.evaluation,
             count_wins=self.count_wins,
-            curves_by_seconds=self.curves_by_seconds,
+            threshold=self.threshold,
             published={label: score for label, score in self.published.items() if label in labels},
         )
+
+    def with_tuned(self, changes: Mapping[str, Mapping[str, Any]]) -> "Experiment":
+        """With these variants changed, and each also as it was. A lone variant's baseline is its untuned self."""
+        plain = self.override()
+        variants = dict(plain.variants)
+        for label, own in changes.items():
+            if label not in self.variants:
+                raise unknown("variant", label, self.variants)
+            if (untuned := f"{label}, untuned") in variants:
+                raise InputError(f"There is a variant named {untuned!r} already.")
+            variants[untuned] = variants[label]
+            variants[label] = {env.name: self.config(label, env).replace(own) for env in self.envs}
+        baseline = self.baseline_label + ", untuned" * (len(self.variants) == len(changes) == 1)
+        return Experiment(**dict(plain) | {"variants": variants, "baseline": baseline, "published": {}})
 
 
 def _apply(settings: Mapping[str, Any], configs: dict[str, Config]) -> dict[str, Config]:

@@ -25,6 +25,11 @@ class ExperimentFile:
         return self.path.stem
 
     @property
+    def built_in(self) -> str | None:
+        """Its name, if it is one."""
+        return self.name if self.path in map(Path.resolve, built_in_experiments().values()) else None
+
+    @property
     def question(self) -> str:
         """The first paragraph of the file's docstring."""
         return " ".join((ast.get_docstring(ast.parse(self.source)) or "").split("\n\n")[0].split())
@@ -54,6 +59,11 @@ class ExperimentFile:
 def built_in_experiments() -> dict[str, Path]:
     folder = Path(str(importlib.resources.files("harness.experiments")))
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def load_experiment(name_or_path: Path | str) -> Experiment:
+    """A built-in by its name, or the one that a file defines."""
+    return find_experiment(str(name_or_path)).load()
 
 
 def find_experiment(name_or_path: str) -> ExperimentFile:

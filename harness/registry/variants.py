@@ -39,13 +39,18 @@ def factorial(base: AnyConfig, factors: Mapping[str, Changes]) -> dict[str, AnyC
             outer, inner = sorted(paths)
             if f"{inner}.".startswith(f"{outer}."):
                 raise InputError(f"The factors {first!r} and {second!r} both set {inner}, so they cannot be combined.")
-    if "base" in factors:
-        raise InputError("'base' is the label of the variant with no factor. Give the factor another name.")
+    if any(name == "base" or " + " in name for name in factors):
+        raise InputError("'base' and ' + ' are part of the variants' labels. Give the factor another name.")
     return {
-        " + ".join(names) or "base": base.replace({k: v for name in names for k, v in factors[name].items()})
-        for size in range(len(factors) + 1)
-        for names in itertools.combinations(factors, size)
+        label: base.replace({path: value for name in names for path, value in factors[name].items()})
+        for label, names in factor_subsets(list(factors)).items()
     }
+
+
+def factor_subsets(factors: list[str]) -> dict[str, tuple[str, ...]]:
+    """By the labels from which a report knows a factorial experiment."""
+    subsets = (names for size in range(len(factors) + 1) for names in itertools.combinations(factors, size))
+    return {" + ".join(names) or "base": names for names in subsets}
 
 
 def _changed(base: AnyConfig, name: str, changes: Changes) -> AnyConfig:

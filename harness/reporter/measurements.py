@@ -33,4 +33,5 @@ def present(title: str, rows: pd.DataFrame) -> Section:
         for row, place in zip(cells, means[x], strict=True):
             row[0] = str(place)
     stem = PREFIX + re.sub(r"[\W_]+", "-", title.lower()).strip("-")[:60]
-    return Section(stem, rows, table, "", measured_curves(rows, x, names) if is_curve and rows[x].nunique() > 1 else {})
+    has_figure = is_curve and rows[x].nunique() > 1
+    return Section(stem, rows, table, "", lambda: measured_curves(rows, x, names) if has_figure else {})

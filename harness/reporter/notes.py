@@ -1,7 +1,7 @@
 """What a reader must know beside the table: how it was scored, and every run or environment that is not in it."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 
 import pandas as pd
 
@@ -19,21 +19,25 @@ _MODES = {
 _BUSY = "The machine was busy, so times are too long (time them on an idle one, with --jobs 1 and a new --results)"
 
 
-def method(manifest: Manifest) -> str:
-    budgets = {env.steps for env in manifest.envs}
-    steps = f"{min(budgets):,}" + (f" to {max(budgets):,}" if len(budgets) > 1 else "")
-    seeds = len({entry.seed for entry in manifest.entries})
+def method(runs: Runs) -> str:
+    manifest, imported = runs.manifest, [summary for summary in runs.summaries.values() if summary.source]
+    counts = Counter((entry.variant, entry.env) for entry in manifest.entries).values()
+    budgets = [summary.trial.get("steps", summary.steps) for summary in runs.summaries.values() if manifest.sources]
+    budgets = [steps for steps in budgets or [env.steps for env in manifest.envs] if steps]
+    size = f"{_span(counts)} seed{'s' * (max(counts) > 1)}" + (f" of {_span(budgets)} steps" if budgets else "")
     measure = {
         "training": "the mean return of its last 100 training episodes",
         "evaluation": "its final policy's mean return, acting greedily",
     }[manifest.score]
+    if given := sum(not summary.episodes for summary in imported):
+        measure = "as imported" if given == len(manifest.entries) else f"{measure}, or as imported"
     scale = "in each environment a random policy is 0 and the best run is 1"
     if any(fixed := [env.fixed_anchors for env in manifest.envs]):
         scale = (
             "each environment's fixed anchors are 0 and 1" if all(fixed) else f"{scale}, unless its anchors are fixed"
         )
     return (
-        f"{seeds} seed{'s' * (seeds > 1)} of {steps} steps. A run's score is {measure}, scaled so that "
+        f"{size}. A run's score is {measure}, scaled so that "
         f"{scale}. Brackets are {CONFIDENCE:.0%} stratified-bootstrap "
         "intervals."
         + " Published scores are for their own paper's tasks, budget and best runs."
@@ -41,9 +45,19 @@ def method(manifest: Manifest) -> str:
     )
 
 
+def _span(counts: Collection[int]) -> str:
+    return f"{min(counts):,}" + f" to {max(counts):,}" * (max(counts) > min(counts))
+
+
 def notes(runs: Runs, scores: Scores) -> list[str]:
     overrides = [f"Every variant ran with {change}, whatever its label says." for change in runs.manifest.overrides]
-    return [*overrides, *_about_workers(runs), *_about_runs(runs), *_about_aggregates(runs.manifest, scores)]
+    return [
+        *runs.manifest.notes,
+        *overrides,
+        *_about_workers(runs),
+        *_about_runs(runs),
+        *_about_aggregates(runs.manifest, scores),
+    ]
 
 
 def _about_workers(runs: Runs) -> Iterator[str]:

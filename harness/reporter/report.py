@@ -1,15 +1,19 @@
 """An experiment's report, built from its stored summaries alone."""
 
 import base64
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jinja2
 import pandas as pd
 
-from harness.reporter import robustness, speed_up, tables, wins
-from harness.reporter.figures import learning_curves
+from harness.reporter import effects, other_scores, robustness, speed_up, studies, tables, verdicts, wins
+from harness.reporter.comparison_figures import profiles
+from harness.reporter.drawing import MOST_VARIANTS, Images
+from harness.reporter.figures import diagnostic_curves, learning_curves
 from harness.reporter.measurements import PREFIX, present
+from harness.reporter.methods import methods
 from harness.reporter.notes import method, notes
 from harness.reporter.runs import Runs
 from harness.reporter.scores import Scores, score
@@ -19,54 +23,87 @@ from harness.store.records import Manifest
 from harness.store.results import Results, save
 
 _RUN_COLUMNS = "variant env seed status steps episodes score normalized eval_score seconds key"
-_MORE_RUN_COLUMNS = "training_score cpu_seconds cause mean_return workers mode"
-_SOME_REPORTS_HAVE = (PREFIX, f"{speed_up.STEM}.", f"{robustness.STEM}.", f"{wins.STEM}.", "curves-by-seconds.")
+_MORE_RUN_COLUMNS = "training_score cpu_seconds cause mean_return workers mode area steps_to_threshold"
+_FIGURES = ("curves", "curves-by-seconds", "profiles", "diagnostics")
+_STEMS = (verdicts.STEM, effects.STEM, other_scores.THRESHOLD_STEM, speed_up.STEM, robustness.STEM, wins.STEM)
+_SOME_REPORTS_HAVE = (PREFIX, *(f"{stem}." for stem in (*_STEMS, *_FIGURES, *studies.STEMS)))
+_DIAGNOSED_ENVS = 4
 
 
 @dataclass(frozen=True)
 class Report:
     manifest: Manifest
     scores: Scores
+    curves: pd.DataFrame
     normalized: Table
     raw: Table
     method: str
     notes: list[str]
+    verdicts: Section | None
     sections: list[Section]
+    details: list[Section]
+    """More than a terminal should show."""
+    methods: str
     folder: Path
 
+    @property
+    def answer(self) -> list[str]:
+        return verdicts.answer(self.verdicts, self.manifest.baseline)
 
-def write_report(results: Results, name: str) -> Report:
-    runs = Runs.load(results, name)
-    manifest = runs.manifest
+    @property
+    def all_sections(self) -> list[Section]:
+        return [*filter(None, [self.verdicts]), *self.sections, *self.details]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Those that go into CSV files, by the stems of their names."""
+        table = self.scores.table
+        asked = pd.Series([entry.variant for entry in self.manifest.entries]).value_counts()
+        published = pd.Series(self.manifest.published, dtype=float)
+        return {
+            "runs": self.scores.runs[f"{_RUN_COLUMNS} {_MORE_RUN_COLUMNS}".split()],
+            "table": table.assign(missing=asked - table["runs"] - table["crashed"], published=published).reset_index(),
+            "anchors": self.scores.anchors[["random", "best"]].reset_index(),
+            **{section.stem: section.rows for section in self.all_sections if section.rows is not None},
+        }
+
+
+def build_report(results: Results, runs: Runs) -> Report:
+    manifest, curves = runs.manifest, runs.curves()
     best = {env.name: env.fixed_anchors[1] for env in manifest.envs if env.fixed_anchors}
     scores = score(runs.frame(), list(manifest.variants), [env.name for env in manifest.envs], runs.random, best)
-    sections = [speed_up.speed_up(runs), wins.wins(runs), robustness.robustness(runs, scores)]
+    scores = replace(scores, runs=other_scores.curve_scores(curves, scores, manifest.threshold))
+    sections = [effects.effects(scores), speed_up.speed_up(runs), wins.wins(runs), robustness.robustness(runs, scores)]
+    measured = [present(title, rows) for title, rows in runs.measurements().items()]
+    details = [other_scores.other_scores(scores), other_scores.steps_to_threshold(runs, scores)]
     damage = [f"{path} is damaged, and was taken as missing." for path in sorted(results.damaged)]
-    report = Report(
+    return Report(
         manifest,
         scores,
+        curves,
         tables.normalized_table(manifest, scores),
         tables.raw_table(scores),
-        method(manifest),
-        notes(runs, scores) + damage,
-        [*filter(None, sections), *(present(title, rows) for title, rows in runs.measurements().items())],
-        results.folder / name,
+        method(runs),
+        [*notes(runs, scores), *verdicts.too_few_seeds(manifest), *damage],
+        verdicts.verdicts(runs, scores),
+        [*filter(None, sections), *studies.studies(manifest.studies), *([] if manifest.studies else measured)],
+        [*filter(None, details), *(measured if manifest.studies else [])],
+        methods(runs, scores),
+        results.folder / manifest.name,
     )
-    figures = {"curves": learning_curves(runs.curves(), scores, f"{manifest.score} return")}
-    if manifest.curves_by_seconds:
-        by_seconds = runs.curves_by_seconds()
-        figures["curves-by-seconds"] = learning_curves(by_seconds, scores, f"{manifest.score} return", "seconds")
+
+
+def write_report(results: Results, experiment: str | Manifest) -> Report:
+    runs = Runs.load(results, experiment)
+    report = build_report(results, runs)
+    figures = dict(zip(_FIGURES, _figures(runs, report), strict=True))
+    figures |= {section.stem: section.draw() for section in report.all_sections}
     files: dict[str, str | bytes] = {
-        "runs.csv": tables.csv(scores.runs[f"{_RUN_COLUMNS} {_MORE_RUN_COLUMNS}".split()]),
-        "table.csv": tables.csv(_full_table(manifest, scores)),
-        "anchors.csv": tables.csv(scores.anchors[["random", "best"]].reset_index()),
+        **{f"{stem}.csv": tables.csv(frame) for stem, frame in report.tables().items()},
+        **{f"{stem}.{kind}": image for stem, images in figures.items() for kind, image in images.items()},
         "table.md": _markdown(report),
         "table.tex": _latex(report),
-        "report.html": _html(report, [images["png"] for images in figures.values()]),
-        **{f"{section.stem}.csv": tables.csv(section.rows) for section in report.sections},
+        "report.html": _html(report, figures),
     }
-    for stem, images in (figures | {section.stem: section.figures for section in report.sections}).items():
-        files |= {f"{stem}.{kind}": image for kind, image in images.items()}
     for stale in report.folder.iterdir():
         if stale.name.startswith(_SOME_REPORTS_HAVE) and stale.name not in files:
             stale.unlink()
@@ -75,11 +112,12 @@ def write_report(results: Results, name: str) -> Report:
     return report
 
 
-def _full_table(manifest: Manifest, scores: Scores) -> pd.DataFrame:
-    table = scores.table
-    asked = pd.Series([entry.variant for entry in manifest.entries]).value_counts()
-    missing = asked - table["runs"] - table["crashed"]
-    return table.assign(missing=missing, published=pd.Series(manifest.published, dtype=float)).reset_index()
+def _figures(runs: Runs, report: Report) -> Iterator[Images]:
+    measure = f"{report.manifest.score} return"
+    yield learning_curves(report.curves, report.scores, measure)
+    yield learning_curves(runs.curves_by_seconds(), report.scores, measure, "seconds")
+    yield profiles(report.scores)
+    yield diagnostic_curves(runs.diagnostics(_DIAGNOSED_ENVS), report.scores)
 
 
 def _markdown(report: Report) -> str:
@@ -87,15 +125,14 @@ def _markdown(report: Report) -> str:
     blocks = [
         f"# {text(report.manifest.name)}",
         text(report.manifest.question),
+        text(" ".join(report.answer)),
         tables.markdown(report.normalized),
         report.method,
         "\n".join(f"- {text(note)}" for note in report.notes),
-        f"## {report.raw.title}",
-        tables.markdown(report.raw),
     ]
-    for section in report.sections:
-        blocks += [f"## {text(section.table.title)}", tables.markdown(section.table), section.caption]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    for table, caption in ((report.raw, ""), *((section.table, section.caption) for section in report.all_sections)):
+        blocks += [f"## {text(table.title)}", tables.markdown(table), caption] if table.rows else []
+    return "\n\n".join(filter(None, [*blocks, "## Methods", text(report.methods)])) + "\n"
 
 
 def _latex(report: Report) -> str:
@@ -103,7 +140,13 @@ def _latex(report: Report) -> str:
     return "".join(f"% {' '.join(comment.split())}\n" for comment in comments) + tables.latex(report.normalized) + "\n"
 
 
-def _html(report: Report, curves: list[bytes]) -> str:
+def _html(report: Report, figures: dict[str, Images]) -> str:
     loader = jinja2.PackageLoader("harness.reporter")
     template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html")
-    return template.render(report=report, curves=curves, base64=lambda image: base64.b64encode(image).decode())
+    return template.render(
+        report=report,
+        images={stem: base64.b64encode(images["png"]).decode() for stem, images in figures.items() if images},
+        failed=report.scores.runs.query("status != 'finished'").to_dict("records"),
+        most_variants=MOST_VARIANTS,
+        diagnosed_envs=_DIAGNOSED_ENVS,
+    )

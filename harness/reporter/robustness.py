@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from harness.reporter.figures import drawn_scores
+from harness.reporter.comparison_figures import drawn_scores
 from harness.reporter.runs import Runs
 from harness.reporter.scores import Scores
 from harness.reporter.sections import Section
@@ -24,4 +24,4 @@ def robustness(runs: Runs, scores: Scores) -> Section | None:
         for variant, group in rows.groupby("variant", sort=False)
     ]
     table = Table(f"Percentiles over {setting}", ["Variant", "10", "25", "50", "75", "90", "Runs"], cells, [])
-    return Section(STEM, rows, table, _CAPTION, drawn_scores(rows, setting, scores) if len(rows) else {})
+    return Section(STEM, rows, table, _CAPTION, lambda: drawn_scores(rows, setting, scores))

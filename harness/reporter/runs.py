@@ -1,5 +1,7 @@
 """An experiment's stored trials as frames."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +11,13 @@ import pandas as pd
 from harness.store.records import Entry, Manifest, Summary
 from harness.store.results import Results
 
+RUN = ["variant", "env", "seed"]
 _MEASURES = ["score", "eval_score", "training_score", "mean_return", "seconds", "cpu_seconds"]
-_COLUMNS = ["variant", "env", "seed", "status", "steps", "episodes", *_MEASURES, "key", "cause", "workers", "mode"]
+_COLUMNS = [*RUN, "status", "steps", "episodes", *_MEASURES, "key", "cause", "workers", "mode"]
+_NOT_DIAGNOSTICS = {"return", "seconds", "episode_length"}
+_MOST_DIAGNOSTIC_LINES = 400
+Line = tuple[Entry, Any, Any]
+"""A run, its steps and its values."""
 
 
 def seconds_at(steps: Any, summary: Summary) -> Any:
@@ -23,23 +30,26 @@ class Runs:
     summaries: dict[Entry, Summary]
     """Of the trials that have one."""
     random: dict[str, float]
-    """By environment, where it has been measured."""
+    """By environment, where it is known."""
 
     @classmethod
-    def load(cls, results: Results, name: str) -> "Runs":
-        manifest = results.manifest(name)
+    def load(cls, results: Results, experiment: str | Manifest) -> "Runs":
+        manifest = results.manifest(experiment) if isinstance(experiment, str) else experiment
         summaries = {entry: summary for entry in manifest.entries if (summary := results.summary(entry.key))}
         random = {env.name: anchor.mean for env in manifest.envs if (anchor := results.anchor(env.anchor))}
+        random |= {env.name: env.given_random for env in manifest.envs if env.given_random is not None}
         random |= {env.name: env.fixed_anchors[0] for env in manifest.envs if env.fixed_anchors}
         return cls(manifest, summaries, random)
 
     def frame(self) -> pd.DataFrame:
         """A row for each trial that has a record."""
         rows = [
-            {**dict(summary), **dict(entry), "score": self._score(entry, summary), "eval_score": summary.eval_score}
+            {**vars(summary), **vars(entry), "score": self._score(entry, summary), "eval_score": summary.eval_score}
+            | (dict.fromkeys(("steps", "episodes")) if summary.source and not summary.episodes else {})
             for entry, summary in self.summaries.items()
         ]
-        return pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_MEASURES, float))
+        types = dict.fromkeys(_MEASURES, "float64") | dict.fromkeys(("steps", "episodes"), "Int64")
+        return pd.DataFrame(rows, columns=_COLUMNS).astype(types)
 
     def _score(self, entry: Entry, summary: Summary) -> float | None:
         score = summary.training_score
@@ -49,34 +59,58 @@ class Runs:
 
     def curves(self) -> pd.DataFrame:
         """The scored return by step. A diverged run keeps its last value, or a mean would be of survivors alone."""
-        rows = []
-        for (entry, summary), marks in zip(self.summaries.items(), self._marks(), strict=True):
-            if summary.status != "crashed":
-                points = self._points(summary)
-                last = points[-1][1] if points else self.random.get(entry.env)
-                points += [(step, last) for step in marks if summary.status == "diverged" and step > summary.steps]
-                rows += [(entry.variant, entry.env, entry.seed, *point) for point in dict(points).items()]
-        return pd.DataFrame(rows, columns=["variant", "env", "seed", "step", "return"]).astype({"return": float})
+        return _frame(self._lines())
+
+    def _lines(self) -> list[Line]:
+        points = {entry: self._points(one) for entry, one in self.summaries.items() if one.status != "crashed"}
+        marks: dict[str, set[int]] = defaultdict(set)
+        for entry, own in points.items():
+            marks[entry.env].update(own)
+        for entry, own in points.items():
+            if (summary := self.summaries[entry]).status == "diverged":
+                last = list(own.values())[-1] if own else self.random.get(entry.env)
+                own |= {step: last for step in sorted(marks[entry.env]) if step > summary.steps and step not in own}
+        return [(entry, np.array(list(own), int), np.array(list(own.values()), float)) for entry, own in points.items()]
+
+    def _points(self, summary: Summary) -> dict[int, float | None]:
+        if self.manifest.score == "training":
+            return dict(zip(summary.curve_steps, summary.curves["return"], strict=True))
+        return dict(summary.evaluations)
 
     def curves_by_seconds(self) -> pd.DataFrame:
         """With seconds for `step`. A line starts once all its runs have a value, and ends with its median run.
 
         A shorter run keeps its last value.
         """
-        curves, pieces = self.curves(), []
-        summaries: dict[Any, Summary] = {
-            (entry.variant, entry.env, entry.seed): summary for entry, summary in self.summaries.items()
-        }
-        for place, cell in curves.groupby(["variant", "env"], sort=False):
-            runs = [(summaries[(*place, seed)], run) for seed, run in cell.dropna().groupby("seed")]
-            end = np.median([summary.seconds for summary, _ in runs if summary.seconds] or [0])
-            times = [seconds_at(run["step"].to_numpy(), summary) for summary, run in runs]
-            start = max((taken[0] for taken in times), default=0)
+        cells: dict[tuple[str, str], list[Line]] = defaultdict(list)
+        for entry, steps, returns in self._lines():
+            if (known := np.isfinite(returns)).any() and "seconds" in (summary := self.summaries[entry]).curves:
+                cells[entry.variant, entry.env].append((entry, seconds_at(steps[known], summary), returns[known]))
+        lines = []
+        for cell in cells.values():
+            start, end = max(times[0] for _, times, _ in cell), np.median([times[-1] for _, times, _ in cell])
             seconds = np.unique(np.linspace(start, max(start, end), 100))
-            for taken, (_, run) in zip(times, runs, strict=True):
-                returns = np.interp(seconds, taken, run["return"])
-                pieces.append(pd.DataFrame({**run.iloc[0].to_dict(), "step": seconds, "return": returns}))
-        return pd.concat(pieces, ignore_index=True) if pieces else curves
+            lines += [(entry, seconds, np.interp(seconds, times, returns)) for entry, times, returns in cell]
+        return _frame(lines)
+
+    def diagnostics(self, most_envs: int) -> pd.DataFrame:
+        """`variant`, `env`, `step`, and each quantity's mean over the finished runs."""
+        envs = [env.name for env in self.manifest.envs[:most_envs]]
+        cells: dict[tuple[str, str], list[Summary]] = defaultdict(list)
+        for entry, summary in self.summaries.items():
+            if entry.env in envs and summary.status == "finished" and summary.curves.keys() - _NOT_DIAGNOSTICS:
+                cells[entry.variant, entry.env].append(summary)
+        means = []
+        for (variant, env), cell in list(cells.items())[:_MOST_DIAGNOSTIC_LINES]:
+            names = sorted({name for summary in cell for name in summary.curves} - _NOT_DIAGNOSTICS)
+            columns = {
+                name: [value for one in cell for value in one.curves.get(name, [None] * len(one.curve_steps))]
+                for name in names
+            }
+            steps = pd.Index([step for summary in cell for step in summary.curve_steps], name="step")
+            mean = pd.DataFrame(columns, steps, dtype=float).groupby("step").mean()
+            means.append(pd.concat({(variant, env): mean}, names=["variant", "env"]))
+        return pd.concat(means).reset_index() if means else pd.DataFrame(columns=["variant", "env", "step"])
 
     def measurements(self) -> dict[str, pd.DataFrame]:
         """By title: `variant`, `env`, `seed`, and then the algorithm's own columns."""
@@ -87,15 +121,11 @@ class Runs:
                 rows.setdefault(title, []).extend(place | row for row in measured)
         return {title: pd.DataFrame(measured) for title, measured in rows.items()}
 
-    def _points(self, summary: Summary) -> list[tuple[int, float | None]]:
-        if self.manifest.score == "training":
-            return list(zip(summary.curve_steps, summary.curves["return"], strict=True))
-        return list(summary.evaluations)
 
-    def _marks(self) -> list[list[int]]:
-        by_env: dict[str, set[int]] = {env.name: set() for env in self.manifest.envs}
-        for entry, summary in self.summaries.items():
-            if summary.status != "crashed":
-                by_env[entry.env].update(step for step, _ in self._points(summary))
-        ordered = {env: sorted(steps) for env, steps in by_env.items()}
-        return [ordered[entry.env] for entry in self.summaries]
+def _frame(lines: Iterable[Line]) -> pd.DataFrame:
+    lines = list(lines)
+    runs = pd.DataFrame([(entry.variant, entry.env, entry.seed) for entry, *_ in lines], columns=RUN)
+    frame = runs.take(np.repeat(runs.index, [len(steps) for _, steps, _ in lines] or 0)).reset_index(drop=True)
+    frame["step"] = np.concatenate([np.zeros(0, int), *(steps for _, steps, _ in lines)])
+    frame["return"] = np.concatenate([np.zeros(0), *(values for *_, values in lines)])
+    return frame

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from harness.reporter.statistics import AGGREGATES, aggregate
+from harness.reporter.statistics import AGGREGATES, Sample, aggregate
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class Scores:
     """By environment: `random`, `best`, whether they are `fixed`, and whether it is `counted` in the aggregates."""
     table: pd.DataFrame
     """By variant."""
+    samples: dict[str, list[Sample]]
+    """The normalized scores in each counted environment, of the variants that have them all."""
 
 
 def score(
@@ -32,18 +34,30 @@ def score(
     anchors["best"] = anchors["best"].mask(anchors["fixed"], pd.Series(best, dtype=float))
     anchors["counted"] = anchors["best"] > anchors["random"]
 
-    span = (anchors["best"] - anchors["random"]).where(anchors["counted"])
-    runs = runs.assign(normalized=(runs["score"] - runs["env"].map(anchors["random"])) / runs["env"].map(span))
-
-    counted = anchors.index[anchors["counted"]]
-    scored = runs.dropna(subset="normalized").groupby(["variant", "env"])["normalized"]
-    samples = {cell: sample.to_numpy() for cell, sample in scored}
+    runs = runs.assign(normalized=normalize(runs["score"], runs["env"], anchors))
+    found = samples_of(runs, "normalized", anchors)
+    samples = {variant: found[variant] for variant in variants if variant in found}
     unscored = (runs["status"] == "finished") & runs["score"].isna()
     statuses = runs[~unscored].value_counts(["variant", "status"]).to_dict()
     rows = []
     for variant in variants:
         finished, diverged, crashed = (statuses.get((variant, s), 0) for s in ("finished", "diverged", "crashed"))
-        by_env = [samples[variant, env] for env in counted if (variant, env) in samples]
-        aggregates = aggregate(by_env) if 0 < len(by_env) == len(counted) else dict.fromkeys(AGGREGATES, float("nan"))
+        aggregates = aggregate(samples[variant]) if variant in samples else dict.fromkeys(AGGREGATES, float("nan"))
         rows.append({"runs": finished + diverged, "diverged": diverged, **aggregates, "crashed": crashed})
-    return Scores(runs, anchors, pd.DataFrame(rows, pd.Index(variants, name="variant")))
+    return Scores(runs, anchors, pd.DataFrame(rows, pd.Index(variants, name="variant")), samples)
+
+
+def normalize(returns: "pd.Series[float]", envs: "pd.Series[str]", anchors: pd.DataFrame) -> "pd.Series[float]":
+    span = (anchors["best"] - anchors["random"]).where(anchors["counted"])
+    return (returns - anchors["random"].reindex(envs).to_numpy()) / span.reindex(envs).to_numpy()
+
+
+def samples_of(runs: pd.DataFrame, column: str, anchors: pd.DataFrame) -> dict[str, list[Sample]]:
+    """In order of seed, so that no interval depends on the order of a file's rows."""
+    counted, scored = sorted(anchors.index[anchors["counted"]]), runs.dropna(subset=column).sort_values("seed")
+    values, rows = scored[column].to_numpy(), scored.groupby(["variant", "env"]).indices
+    return {
+        variant: [values[rows[variant, env]] for env in counted]
+        for variant in scored["variant"].unique()
+        if all((variant, env) in rows for env in counted)
+    }

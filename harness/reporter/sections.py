@@ -1,7 +1,8 @@
 """A part of a report that only some experiments have."""
 
 import itertools
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -12,10 +13,11 @@ from harness.reporter.tables import Table
 class Section:
     stem: str
     """Of its files' names."""
-    rows: pd.DataFrame
+    rows: pd.DataFrame | None
     table: Table
     caption: str = ""
-    figures: dict[str, bytes] = field(default_factory=dict)
+    draw: Callable[[], dict[str, bytes]] = dict
+    """Makes its figure, by file type."""
 
 
 def common_name(labels: list[str]) -> str:

@@ -1,40 +1,62 @@
 """Aggregates of normalized scores, with intervals, as in Agarwal et al. (2021)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.stats
 from numpy.typing import NDArray
 
 Sample = NDArray[np.float64]
-RESAMPLES = 10_000
+RESAMPLES, _PROFILE_RESAMPLES = 10_000, 2000
 CONFIDENCE = 0.95
-AGGREGATES = ("mean", "mean_low", "mean_high", "iqm", "iqm_low", "iqm_high", "median", "median_low", "median_high")
+_TAILS = (1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2
+_NUMBERS_AT_A_TIME = 500_000
 
 
-def aggregate(by_env: Sequence[Sample]) -> dict[str, float]:
-    """Each with a percentile interval from resampling runs within environments. The median is of environments' means.
+def _iqm(by_env: Sequence[Sample]) -> Any:
+    pooled = np.sort(np.concatenate(by_env, -1))
+    dropped = pooled.shape[-1] // 4
+    return pooled[..., dropped : pooled.shape[-1] - dropped].mean(-1)
+
+
+# Each is of one sample for each environment, along their last axis.
+_ESTIMATORS: dict[str, Callable[[Sequence[Sample]], Any]] = {
+    "mean": lambda by_env: np.mean([sample.mean(-1) for sample in by_env], 0),
+    "iqm": _iqm,
+    "median": lambda by_env: np.median([sample.mean(-1) for sample in by_env], 0),
+    "gap": lambda by_env: 1 - np.mean([np.minimum(sample, 1).mean(-1) for sample in by_env], 0),
+}
+AGGREGATES = tuple(name + end for name in _ESTIMATORS for end in ("", "_low", "_high"))
+
+
+def aggregate(by_env: Sequence[Sample], names: Iterable[str] = _ESTIMATORS) -> dict[str, float]:
+    """Each with a percentile interval from resampling runs within environments.
 
     One run in an environment says nothing about its spread, so then there is no interval.
     """
-    low: Any = np.full(3, np.nan)
-    high: Any = low
-    if min(map(len, by_env)) > 1:
-        low, high = scipy.stats.bootstrap(
-            by_env,
-            _estimates,
-            n_resamples=RESAMPLES,
-            batch=max(1, 1_000_000 // sum(map(len, by_env))),
-            vectorized=True,
-            confidence_level=CONFIDENCE,
-            method="percentile",
-            rng=np.random.default_rng(0),
-        ).confidence_interval
-    return dict(zip(AGGREGATES, np.transpose([_estimates(*by_env), low, high]).ravel().tolist(), strict=True))
+    resampled: dict[str, list[Sample]] = {name: [] for name in names}
+    rng, rows = np.random.default_rng(0), max(1, _NUMBERS_AT_A_TIME // sum(map(len, by_env)))
+    for done in range(0, RESAMPLES if min(map(len, by_env)) > 1 else 0, rows):
+        drawn = [rng.choice(sample, (min(rows, RESAMPLES - done), len(sample))) for sample in by_env]
+        for name, values in resampled.items():
+            values.append(_ESTIMATORS[name](drawn))
+    found: dict[str, float] = {}
+    for name, values in resampled.items():
+        low, high = np.quantile(np.concatenate(values), _TAILS) if values else (np.nan, np.nan)
+        found |= {name: float(_ESTIMATORS[name](by_env)), f"{name}_low": float(low), f"{name}_high": float(high)}
+    return found
 
 
-def _estimates(*by_env: Sample, axis: int = -1) -> Sample:
-    means = [sample.mean(axis) for sample in by_env]
-    iqm = scipy.stats.trim_mean(np.concatenate(by_env, axis), 0.25, axis)
-    return np.array([np.mean(means, axis=0), iqm, np.median(means, axis=0)])
+def profile(by_env: Sequence[Sample], thresholds: Sample) -> tuple[Sample, Sample, Sample]:
+    """The share of runs above each threshold, with environments weighted equally, and a pointwise band."""
+    rng, shares, resampled = np.random.default_rng(0), [], []
+    for sample in by_env:
+        above = (sample[:, None] > thresholds).astype(float)
+        shares.append(above.mean(0))
+        resampled.append(
+            rng.multinomial(len(sample), np.full(len(sample), 1 / len(sample)), _PROFILE_RESAMPLES) @ above
+        )
+    low, high = np.quantile(
+        sum(one / len(sample) for one, sample in zip(resampled, by_env, strict=True)), _TAILS, axis=0
+    )
+    return np.mean(shares, 0), low / len(by_env), high / len(by_env)

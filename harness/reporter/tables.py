@@ -25,7 +25,7 @@ def normalized_table(manifest: Manifest, scores: Scores) -> Table:
     for name, title in (("mean", "Mean"), ("iqm", "IQM"), ("median", "Median"))[: 2 + fixed]:
         columns[title] = list(map(with_interval, table[name], table[f"{name}_low"], table[f"{name}_high"]))
     if manifest.published:
-        columns["Published"] = [_decimal(manifest.published.get(variant, float("nan"))) for variant in table.index]
+        columns["Published"] = [decimal(manifest.published.get(variant, float("nan"))) for variant in table.index]
     for name in ("runs", "diverged", "crashed"):
         if name == "runs" or table[name].any():
             columns[name.title()] = list(map(str, table[name]))
@@ -43,10 +43,10 @@ def raw_table(scores: Scores) -> Table:
 
 
 def with_interval(value: float, low: float, high: float) -> str:
-    return _decimal(value) if pd.isna(low) else f"{_decimal(value)} [{_decimal(low)}, {_decimal(high)}]"
+    return decimal(value) if pd.isna(low) else f"{decimal(value)} [{decimal(low)}, {decimal(high)}]"
 
 
-def _decimal(value: float) -> str:
+def decimal(value: float) -> str:
     return _ABSENT if pd.isna(value) else f"{value:z.2f}" if abs(value) < 1000 else f"{value:.2g}"
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _POINTS = 100
+SCORED_EPISODES = 100
 
 
 def curve_steps(budget: int, taken: int) -> list[int]:

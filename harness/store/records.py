@@ -21,6 +21,10 @@ class Summary(Record):
     status: Status
     cause: str | None = None
     notes: list[str] = []
+    source: str | None = None
+    """The file or folder, if the run was imported."""
+    outcome: str | None = None
+    """A hash of its episodes and final weights."""
     trial: dict[str, Any]
     provenance: dict[str, Any]
     ended: float
@@ -43,7 +47,7 @@ class Summary(Record):
     @property
     def eval_score(self) -> float | None:
         """That of the final policy, which a diverged run does not have."""
-        return self.evaluations[-1][1] if self.status == "finished" else None
+        return self.evaluations[-1][1] if self.status == "finished" and self.evaluations else None
 
 
 class Anchor(Record):
@@ -71,7 +75,27 @@ class EnvEntry(BaseModel):
     steps: int
     anchor: str
     fixed_anchors: tuple[float, float] | None = None
+    given_random: float | None = None
     reference: float | None = None
+
+
+class Candidate(BaseModel):
+    number: int
+    state: Literal["complete", "pruned"]
+    value: float
+    second_value: float | None
+    """On further seeds, if it was among the best."""
+    settings: dict[str, Any]
+
+
+class StudyRecord(BaseModel):
+    """The search that tuned one variant."""
+
+    variant: str
+    space: dict[str, str]
+    candidates: list[Candidate]
+    winner: int
+    importance: dict[str, float]
 
 
 class Manifest(Record):
@@ -87,6 +111,12 @@ class Manifest(Record):
     overrides: list[str] = []
     """What `--set` changed in every variant."""
     count_wins: bool = False
-    curves_by_seconds: bool = False
+    threshold: float = 0.5
+    built_in: str | None = None
+    """The built-in experiment that defined it."""
+    sources: list[str] = []
+    """What `harness report` made it from."""
+    notes: list[str] = []
+    studies: list[StudyRecord] = []
     envs: list[EnvEntry]
     entries: list[Entry]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,6 +34,9 @@ class Results:
     def anchor_path(self, key: str) -> Path:
         return self.folder / "_anchors" / f"{key}.json"
 
+    def study_path(self, name: str) -> Path:
+        return self.folder / "_studies" / f"{name}.db"
+
     def report_folder(self, name: str) -> Path:
         if not re.fullmatch(r"[^\W_][\w .,+=()-]{0,99}", name) or name.casefold() == "published":
             raise InputError(
@@ -59,6 +63,9 @@ class Results:
             raise InputError(f"{self.folder} holds no results. Run an experiment first, or point --results elsewhere.")
         return names
 
+    def has(self, name: str) -> bool:
+        return name == Path(name).name and (self.folder / name / _MANIFEST).exists()
+
     def manifest(self, name: str) -> Manifest:
         if name not in self.names():
             raise unknown("experiment with results", name, self.names())
@@ -66,11 +73,16 @@ class Results:
         return _read(self.folder / name / _MANIFEST, Manifest).model_copy(update={"name": name})
 
     def save_manifest(self, manifest: Manifest) -> None:
-        folder = self.report_folder(manifest.name)
+        self.check_free(manifest.name)
+        save(self.folder / manifest.name / _MANIFEST, manifest)
+
+    def check_free(self, name: str, may_replace: Callable[[Manifest], bool] = lambda manifest: True) -> None:
+        folder = self.report_folder(name)
         if any(folder.glob("[!.]*")) and not (folder / _MANIFEST).exists():
             raise InputError(f"{folder} holds other files than an experiment's results. Give another --name.")
-        self._read_if_whole(folder / _MANIFEST, Manifest)  # refuses to overwrite a newer version's
-        save(folder / _MANIFEST, manifest)
+        # Reading refuses a newer version's.
+        if (present := self._read_if_whole(folder / _MANIFEST, Manifest)) and not may_replace(present):
+            raise InputError(f"{folder} holds another experiment's report. Give another --name.")
 
     def _read_if_whole(self, path: Path, kind: type[AnyRecord]) -> AnyRecord | None:
         self.damaged.discard(path)

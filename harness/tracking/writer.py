@@ -12,7 +12,7 @@ from mlflow.entities import Metric, Param, ViewType
 
 from harness.registry.fingerprint import digest
 from harness.registry.notation import flatten
-from harness.store.records import Entry, Manifest, Summary
+from harness.store.records import Entry, Manifest, StudyRecord, Summary
 from harness.store.results import Results
 from harness.tracking.settings import is_server, own_folder, tracking_uri
 
@@ -65,13 +65,25 @@ class Writer:
         tags = {**dict(entry), "status": summary.status, "cause": summary.cause}
         name, started = f"{entry.variant} / {entry.env} / {entry.seed}", ended - int(1000 * (summary.seconds or 0))
         if run_id := self._start(subject, version, name, started, tags):
-            trial = summary.trial
-            settings = {"algorithm": trial["algorithm"]["class"], **dict(flatten(trial["algorithm"]))}
-            settings |= {f"trial.{name}": str(trial[name]) for name in ("seed", "steps", "engine", "device")}
-            params = [Param(name, value[:_LONGEST_VALUE]) for name, value in settings.items()]
+            params = [Param(name, value[:_LONGEST_VALUE]) for name, value in _settings(summary).items()]
             metrics = [Metric(_metric_name(name), value, ended, step) for name, step, value in _points(summary)]
             self._client.log_batch(run_id, metrics, params)
             self._finish(run_id, subject, version, "FINISHED" if summary.status == "finished" else "FAILED", ended)
+
+    def copy_study(self, study: StudyRecord) -> None:
+        """A run for the study, with its candidates nested in it."""
+        subject, now = digest(["study", study.variant]), int(1000 * time.time())
+        if run_id := self._start(subject, "1", f"study of {study.variant}", now, {"variant": study.variant}):
+            self._finish(run_id, subject, "1", "FINISHED", now)
+        parent = self._runs[subject][0]
+        for one in study.candidates:
+            tags = {"mlflow.parentRunId": parent, "state": one.state, "winner": one.number == study.winner}
+            own, version = f"{subject} {one.number}", digest([tags, one.model_dump()])
+            if run_id := self._start(own, version, f"candidate {one.number}", now, tags):
+                values = {"value": one.value, "second_value": one.second_value}
+                metrics = [Metric(name, value, now, 0) for name, value in values.items() if value is not None]
+                self._client.log_batch(run_id, metrics, [Param(name, str(v)) for name, v in one.settings.items()])
+                self._finish(run_id, own, version, "FINISHED", now)
 
     def copy_report(self) -> None:
         folder, now = self._results.folder / self._manifest.name, int(1000 * time.time())
@@ -97,6 +109,14 @@ class Writer:
         self._client.set_terminated(run_id, status, ended)
         self._client.set_tag(run_id, _VERSION, version)
         self._runs[subject] = run_id, version
+
+
+def _settings(summary: Summary) -> dict[str, str]:
+    if summary.source:
+        return {"source": summary.source}
+    trial = summary.trial
+    settings = {"algorithm": trial["algorithm"]["class"], **dict(flatten(trial["algorithm"]))}
+    return settings | {f"trial.{name}": str(trial[name]) for name in ("seed", "steps", "engine", "device")}
 
 
 def _points(summary: Summary) -> Iterator[tuple[str, int, float]]:
@@ -127,7 +147,9 @@ def _mirror(results: Results, name: str) -> str:
     """Copies trials as they appear, then the report. Returns the experiment's id."""
     own_folder(results).mkdir(exist_ok=True)
     with FileLock(own_folder(results) / f"{digest(name)}.lock"):
-        writer, last_pass, wait = Writer(results, results.manifest(name)), False, 0
+        writer, last_pass, wait = Writer(results, manifest := results.manifest(name)), False, 0
+        for study in manifest.studies:
+            writer.copy_study(study)
         while not last_pass:
             last_pass, wait = _parent_says(wait), _POLL_SECONDS
             for _ in writer.copy_trials():

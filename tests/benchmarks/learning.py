@@ -1,4 +1,7 @@
-"""Stable-Baselines3 with the settings of our `sac` or `td3`, scored as we score: learning.py sac Hopper-v5 1e5 0"""
+"""Stable-Baselines3 with the settings of our `sac` or `td3`, scored as we score: learning.py sac Hopper-v5 1e5 0
+
+A fifth argument is the size of both hidden layers and of the batch.
+"""
 
 import sys
 
@@ -11,11 +14,12 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.noise import NormalActionNoise
 
 
-def main(name, env_id, steps, seed):
+def main(name, env_id, steps, seed, width=256):
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     env = Monitor(gym.make(env_id))
-    settings = {"learning_starts": 1000, "policy_kwargs": {"net_arch": [256, 256]}, "seed": int(seed), "device": "cpu"}
+    settings = {"learning_starts": 1000, "batch_size": int(width), "seed": int(seed), "device": "cpu"}
+    settings["policy_kwargs"] = {"net_arch": [int(width)] * 2}
     if name == "td3":
         zeros = np.zeros(env.action_space.shape)
         settings["action_noise"] = NormalActionNoise(zeros, zeros + 0.1)

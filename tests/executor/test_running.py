@@ -15,7 +15,7 @@ from support import TINY_PPO, experiment_file, run, task_of
 
 from harness.executor.context import Context
 from harness.executor.plan import make_plan
-from harness.executor.pool import run_jobs
+from harness.executor.pool import Pool
 from harness.store.results import Results
 
 PRELUDE = """
@@ -124,7 +124,8 @@ def test_a_module_edited_under_way_is_not_stored_under_the_old_key():
     file, results = write("import neighbour_module\nexperiment = study(a=TINY)"), Results("results")
     plan, context = make_plan(file.load(), "study", file), Context.capture(file)
     Path("neighbour_module.py").write_text("WEIGHT = 2")
-    *_, last = run_jobs(plan.missing_trials(results), context, results, 1)
+    with Pool(context, results, 1) as pool:
+        *_, last = pool.run(plan.missing_trials(results))
     assert last.kind == "crashed"
     assert "neighbour_module.py changed" in last.cause
 

@@ -1,8 +1,11 @@
 import html
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
+import pytest
 from stored import store
 
 from harness.reporter.report import write_report
@@ -21,6 +24,15 @@ def test_labels_stay_text_everywhere(harness):
     assert pd.read_csv(folder / "table.csv", keep_default_na=False)["variant"].tolist() == ["'=1+1", *ODD[1:]]
     assert r"a\|b \*c\* [red]d[/red]" in (folder / "table.md").read_text()
     assert r"50\% \${\textbackslash}beta\_1\$ \& \{x\}" in (folder / "table.tex").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex")
+def test_the_latex_table_compiles():
+    labels = [*ODD[:-1], "[x] λ=0.9 ~^#"]
+    write_report(store({label: {"E": [n, n + 1]} for n, label in enumerate(labels)}, {"E": 0}), "study")
+    page = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{results/study/table}\end{document}"
+    subprocess.run(["pdflatex", "-halt-on-error", "-jobname=paper", page], check=True)
+    assert Path("paper.pdf").exists()
 
 
 def test_the_files_have_the_documented_columns_at_full_precision():

@@ -26,7 +26,7 @@ def timed(workers, mode, reached_at, seconds=10.0, cores=2, cpu_share=1):
 def speed_ups(**variants):
     envs = [EnvEntry(name="E", steps=100, anchor=digest("E"), reference=5)]
     scores = {f"A3C {label}": {"E": runs} for label, runs in variants.items()}
-    report = write_report(store(scores, {"E": 0}, envs=envs, score="evaluation", curves_by_seconds=True), "study")
+    report = write_report(store(scores, {"E": 0}, envs=envs, score="evaluation"), "study")
     return pd.read_csv(report.folder / "speed-up.csv").set_index(["workers", "mode"]), report
 
 

@@ -1,0 +1,89 @@
+"""`harness tune`: a search, and then its winners against the untuned settings as an ordinary experiment."""
+
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+from harness.algorithms.presets import preset
+from harness.cli import output
+from harness.cli.arguments import default_name, split
+from harness.cli.execution import execute
+from harness.cli.progress import follow
+from harness.executor.context import Context
+from harness.executor.plan import make_plan
+from harness.executor.pool import Pool
+from harness.executor.provenance import available_cores
+from harness.registry.errors import InputError
+from harness.registry.experiment import MAX_TRIALS, Experiment
+from harness.registry.loading import ExperimentFile, find_experiment
+from harness.registry.notation import parse_settings
+from harness.registry.search import parse_space
+from harness.store.results import Results, save
+from harness.tuning.scoring import CrashError, Scorer
+from harness.tuning.spaces import differing, searches
+from harness.tuning.tuner import Tuner
+from harness.tuning.winner import winner_source
+
+_STEPS, _SEEDS, _TEST_SEEDS = 100_000, 3, 10
+
+
+def tune(args: Namespace) -> bool:
+    results, cores, seeds = Results(args.results), args.jobs or available_cores(), args.seeds or _SEEDS
+    experiment, expression, file, name = _subject(args)
+    name = f"{name}-tuned" if args.name is None else args.name
+    results.check_free(name, lambda manifest: bool(manifest.studies) or results.study_path(name).exists())
+    overrides: dict[str, Any] = {
+        "seeds": args.test_seeds,
+        "steps": args.steps,
+        "envs": args.envs and split(args.envs, [env.name for env in experiment.envs]),
+        "variants": args.variants and split(args.variants, list(experiment.variants)),
+        "settings": args.set,
+    }
+    experiment = experiment.override(**overrides)
+    experiment.with_tuned({label: {} for label in experiment.variants})
+    if (trials := args.trials * seeds * len(experiment.envs) * len(experiment.variants)) > MAX_TRIALS:
+        raise InputError(f"That is up to {trials:,} trials, and a study holds at most {MAX_TRIALS:,}.")
+    plan = make_plan(experiment, name, file, args.engine, device=args.device)
+
+    configs = {label: [experiment.config(label, env) for env in experiment.envs] for label in experiment.variants}
+    # What the variants differ in is the experiment's question, and tuning it would erase that.
+    ablated = differing(zip(*configs.values(), strict=True)) if file else set()
+    spaces = searches(configs, ablated, parse_settings(args.set), parse_space(args.search))
+    for label, search in spaces.items():
+        output.remark(f"{label}: searching {', '.join(f'{path}={where}' for path, where in search.space.items())}")
+
+    with Pool(Context.capture(file), results, cores) as pool:
+        scorer = Scorer(plan, results, lambda jobs: follow(pool.run(jobs), jobs, results, quiet=True))
+        try:
+            winners = Tuner(scorer, seeds, cores, output.remark).tune(name, spaces, args.trials)
+        except CrashError as error:
+            output.remark(str(error))
+            return False
+
+    source = winner_source(expression, overrides, {study.variant: changes for study, changes in winners})
+    winner = ExperimentFile(results.report_folder(name) / "winner.py", source.encode())
+    final = make_plan(winner.load(), name, winner, args.engine, overrides=args.set, device=args.device)
+    found = {"studies": [study for study, _ in winners], "built_in": plan.manifest.built_in}
+    final = replace(final, manifest=final.manifest.model_copy(update=found))
+    results.save_manifest(final.manifest)
+    save(winner.path, source)
+    _, crashes = execute(final, results, cores, mlflow=not args.no_mlflow)
+    output.remark(f"The tuned settings, as an experiment: {output.shortest(winner.path)}")
+    return not crashes
+
+
+def _subject(args: Namespace) -> tuple[Experiment, str, ExperimentFile | None, str]:
+    """The untuned experiment, the expression that makes it, its file if it has one, and its name."""
+    if args.on is None:
+        try:
+            file = find_experiment(args.subject)
+        except InputError as error:
+            raise InputError(f"{error} To tune a preset, name an environment after it.") from None
+        return file.load(), f"load_experiment({file.built_in or str(file.path)!r})", file, file.name
+    presets, envs = split([args.subject], []), split([args.on], [])
+    # By evaluation, or less exploration would pass for better learning.
+    fields: dict[str, Any] = {"envs": envs, "steps": _STEPS, "seeds": _TEST_SEEDS, "score": "evaluation"}
+    variants = ", ".join(f"{name!r}: preset({name!r})" for name in presets)
+    lines = "".join(f"    {field}={value!r},\n" for field, value in fields.items())
+    experiment = Experiment(variants={name: preset(name) for name in presets}, **fields)
+    return experiment, f"Experiment(\n    variants={{{variants}}},\n{lines})", None, default_name(presets, envs)

@@ -1,0 +1,1 @@
+"""Other tools' results, as records like the harness's own."""

@@ -1,0 +1,47 @@
+"""A run that another tool made."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from harness.registry.fingerprint import digest
+from harness.store.curves import SCORED_EPISODES, binned, curve_steps
+from harness.store.records import Summary
+
+
+@dataclass(frozen=True)
+class ForeignRun:
+    variant: str
+    env: str
+    seed: int
+    source: str
+    """The name of its file or folder."""
+    score: float | None = None
+    """Where that is all that is known."""
+    episodes: list[tuple[int, float]] = field(default_factory=list)
+    """The step at which each ended, and its return, in that order."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def steps(self) -> int:
+        return self.episodes[-1][0] if self.episodes else 0
+
+    def summary(self, budget: int, now: float) -> Summary:
+        """Runs that are to share a curve are given one `budget`."""
+        ends, returns = np.reshape(self.episodes, (-1, 2)).T
+        marks = curve_steps(budget, self.steps) if self.steps else []
+        return Summary(
+            key=digest([vars(self), budget]),
+            status="finished",
+            source=self.source,
+            notes=self.notes,
+            trial={},
+            provenance={},
+            ended=now,
+            steps=self.steps,
+            episodes=len(returns),
+            training_score=returns[-SCORED_EPISODES:].mean() if self.episodes else self.score,
+            mean_return=returns.mean() if self.episodes else None,
+            curve_steps=marks,
+            curves={"return": binned(ends, returns, marks) if marks else []},
+        )

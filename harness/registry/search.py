@@ -1,0 +1,78 @@
+"""Where to look for a setting's best value: `learning_rate: Annotated[float, Range(1e-5, 1e-2, log=True)]`."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from harness.registry.config import Config, Fraction, Positive, classes_in
+from harness.registry.errors import InputError
+from harness.registry.notation import parse_settings
+
+
+@dataclass(frozen=True)
+class Range:
+    """Of whole numbers, if the setting is one."""
+
+    low: float
+    high: float
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        if not (0 if self.log else -math.inf) < self.low < self.high < math.inf:
+            raise InputError(f"A range goes from low to high, above 0 if it is logarithmic, not {self}.")
+
+    def __str__(self) -> str:
+        return f"{'log:' * self.log}{self.low:g}..{self.high:g}"
+
+
+@dataclass(frozen=True, init=False)
+class Choice:
+    values: tuple[Any, ...]
+
+    def __init__(self, *values: Any) -> None:
+        if not values or any(classes_in(values)):
+            raise InputError("A choice is among numbers, text, None or tuples. To compare parts, make them variants.")
+        object.__setattr__(self, "values", tuple(dict.fromkeys(values)))
+
+    def __str__(self) -> str:
+        return repr(list(self.values))
+
+
+Space = dict[str, Range | Choice]
+LearningRate = Annotated[Positive, Range(1e-5, 1e-2, log=True)]
+Discount = Annotated[Fraction, Choice(0.9, 0.95, 0.98, 0.99, 0.995)]
+
+
+def declared_space(config: Config, prefix: str = "") -> Iterator[tuple[str, Range | Choice]]:
+    """Without the terms that are off, or that hold something other than a number where a range is declared."""
+    for name, value in config:
+        if isinstance(value, Config):
+            yield from declared_space(value, f"{prefix}{name}.")
+        elif value is not None:
+            for mark in type(config).model_fields[name].metadata:
+                if isinstance(mark, Choice) or (isinstance(mark, Range) and isinstance(value, int | float)):
+                    yield prefix + name, mark
+
+
+def parse_space(assignments: Iterable[str]) -> dict[str, Range | Choice | None]:
+    """Reads `gamma=0.9..0.99`, `learning_rate=log:1e-5..1e-2`, `epochs=3,10` or `gamma=off`."""
+    space: dict[str, Range | Choice | None] = {}
+    for assignment in assignments:
+        fault = InputError(f"--search takes FIELD=LOW..HIGH, =log:LOW..HIGH, =A,B,C or =off, not {assignment!r}.")
+        if not re.fullmatch(r"[^=]*\w[^=]*=.*\S.*", assignment):
+            raise fault
+        ((path, value),), text = parse_settings([assignment]).items(), assignment.partition("=")[2].strip()
+        if ends := re.fullmatch(r"(log:)?(.+?)\.\.(.+)", text):
+            try:
+                space[path] = Range(float(ends[2]), float(ends[3]), bool(ends[1]))
+            except ValueError:
+                raise fault from None
+        elif isinstance(value, tuple) or value == "off":
+            space[path] = None if value == "off" else Choice(*value)
+        elif "," in text:  # words with hyphens, which are not Python
+            space[path] = Choice(*(word.strip() for word in text.split(",")))
+        else:
+            raise fault
+    return space

@@ -1,0 +1,36 @@
+"""Main effects and interactions, where the variants are every subset of some factors."""
+
+import itertools
+import math
+
+import pandas as pd
+
+from harness.registry.variants import factor_subsets
+from harness.reporter.scores import Scores
+from harness.reporter.sections import Section
+from harness.reporter.significance import contrast
+from harness.reporter.tables import Table, with_interval
+
+STEM = "effects"
+_CAPTION = (
+    "A main effect is the mean normalized score with the factor less that without, over all settings of the others. "
+    "An interaction is half of how much one factor's effect grows with the other. Each has its own 95% Welch interval."
+)
+
+
+def effects(scores: Scores) -> Section | None:
+    labels = list(scores.table.index)
+    factors = [label for label in labels if label != "base" and " + " not in label]
+    if len(factors) < 2 or len(labels) != 2 ** len(factors):
+        return None
+    subsets = factor_subsets(factors)
+    if subsets.keys() != scores.samples.keys():
+        return None
+    cells = [(subsets[label], sample) for label, by_env in scores.samples.items() for sample in by_env]
+    rows = []
+    for term in (*itertools.combinations(factors, 1), *itertools.combinations(factors, 2)):
+        weights = [2 * math.prod(1 if factor in on else -1 for factor in term) / len(cells) for on, _ in cells]
+        rows.append((" and ".join(term), *contrast([sample for _, sample in cells], weights)))
+    shown = [[term, with_interval(*effect)] for term, *effect in rows]
+    frame = pd.DataFrame(rows, columns=["term", "effect", "effect_low", "effect_high"])
+    return Section(STEM, frame, Table("Main effects and interactions", ["Term", "Effect"], shown, []), _CAPTION)

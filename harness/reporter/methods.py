@@ -1,0 +1,62 @@
+"""A paragraph for a paper's methods section, from the records alone."""
+
+from collections.abc import Iterable, Iterator
+
+from harness.registry.notation import spell
+from harness.reporter.notes import method
+from harness.reporter.runs import Runs
+from harness.reporter.scores import Scores
+from harness.reporter.significance import LEVEL
+from harness.reporter.statistics import RESAMPLES
+from harness.reporter.tables import number
+
+
+def methods(runs: Runs, scores: Scores) -> str:
+    return " ".join([*_design(runs), *_scoring(runs, scores), *_compute(runs)])
+
+
+def _design(runs: Runs) -> Iterator[str]:
+    manifest = runs.manifest
+    yield f"We ran {_listed(manifest.variants)} on {_listed(env.name for env in manifest.envs)}."
+    envs_by_config: dict[str, list[str]] = {}
+    for entry, summary in runs.summaries.items():
+        if entry.variant == manifest.baseline and not summary.source:
+            envs_by_config.setdefault(spell(summary.trial["algorithm"]), []).append(entry.env)
+    for config, envs in envs_by_config.items():
+        yield f"The baseline, {manifest.baseline}, was {config}{f' on {_listed(envs)}' * (len(envs_by_config) > 1)}."
+    if changes := [f"{label} ({change})" for label, change in manifest.variants.items() if change]:
+        yield f"The differences from it were: {'; '.join(changes)}."
+    for study in manifest.studies:
+        ranges = ", ".join(f"{path} in {where}" for path, where in study.space.items())
+        yield f"{study.variant} was tuned by TPE on other seeds, with {len(study.candidates)} candidates: {ranges}."
+    if sources := [summary.source for summary in runs.summaries.values() if summary.source]:
+        yield f"{len(sources)} runs were imported, from {_listed(sources)}."
+
+
+def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
+    yield f"Each variant had {method(runs).replace('Brackets are', 'Intervals on scores are')}"
+    anchors = [f"{number(row['random'])} and {number(row['best'])} on {env}" for env, row in scores.anchors.iterrows()]
+    yield f"The bootstrap had {RESAMPLES:,} resamples (Agarwal et al., 2021). The anchors were {'; '.join(anchors)}."
+    if len(scores.samples) > 1 and runs.manifest.baseline in scores.samples:
+        yield (
+            f"Each variant was compared with {runs.manifest.baseline} by a two-sided permutation test of the mean, "
+            f"stratified by environment, at a family-wise level of {LEVEL:.0%} by Holm's method; intervals on "
+            "differences are Welch's."
+        )
+    asked, (scored, diverged) = len(runs.manifest.entries), scores.table[["runs", "diverged"]].sum()
+    yield f"Of {asked} runs, {asked - scored} had no score and were left out, and {diverged} diverged and were kept."
+
+
+def _compute(runs: Runs) -> Iterator[str]:
+    own = {summary.key: summary for summary in runs.summaries.values() if "versions" in summary.provenance}.values()
+    if own:
+        versions = (f"{name} {version}" for one in own for name, version in one.provenance["versions"].items())
+        hours = sum(summary.cpu_seconds or 0 for summary in own) / 3600
+        processors = (summary.provenance["hardware"]["cpu"] for summary in own)
+        gpu = ", with a GPU" * any(summary.trial["device"] != "cpu" for summary in own)
+        yield f"Training took {hours:.3g} CPU hours on {_listed(processors)}{gpu}, using {_listed(versions)}."
+
+
+def _listed(names: Iterable[str]) -> str:
+    *others, last = dict.fromkeys(names)
+    return f"{('; ' if any(',' in name for name in others) else ', ').join(others)} and {last}" if others else last

@@ -1,0 +1,116 @@
+"""What a search tried: its candidates, its history, and the settings that mattered."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, NullFormatter
+
+from harness.reporter.drawing import COLORS, Images, finish, panels, styled
+from harness.reporter.sections import Section
+from harness.reporter.tables import Table, decimal, number
+from harness.store.records import StudyRecord
+
+STEMS = ("candidates", "history", "importance", "slices")
+_MARKS: dict[str, dict[str, Any]] = {
+    "complete": {"color": COLORS[0], "marker": "o"},
+    "pruned": {"color": "0.55", "marker": "x"},
+    "winner": {"color": COLORS[3], "marker": "*", "markersize": 12},
+}
+_CAPTION = (
+    "Values are mean normalized scores on the search's own seeds and anchors, so they flatter the winner: only the "
+    "tables above are of seeds that it never saw. Candidate 0 is the untuned one. The best were run again on new seeds."
+)
+
+
+def studies(records: Sequence[StudyRecord]) -> Iterator[Section]:
+    if not records:
+        return
+    rows = [
+        {"number": one.number, "state": one.state, "value": one.value, **one.settings}
+        | {"second_value": one.second_value, "variant": study.variant}
+        for study in records
+        for one in study.candidates
+    ]
+    frame = pd.DataFrame(rows, dtype=object)
+    frame = frame[sorted(frame.columns, key=lambda name: name in ("second_value", "variant"))]
+    best = [
+        [f"{study.variant}, {one.number}{' (won)' * (one.number == study.winner)}", decimal(one.value), again]
+        for study in records
+        for one in study.candidates
+        if (again := decimal(np.nan if one.second_value is None else one.second_value)) != "-" or not one.number
+    ]
+    yield Section(STEMS[0], frame, Table("Best candidates", ["Candidate", "Value", "Again"], best, []), _CAPTION)
+    settings = [
+        [f"{study.variant}: {path}", where, *(_text(study.candidates[n].settings[path]) for n in (0, study.winner))]
+        for study in records
+        for path, where in study.space.items()
+    ]
+    table = Table("Settings searched", ["Setting", "Range", "Untuned", "Tuned"], settings, [])
+    yield Section(STEMS[1], None, table, "", lambda: _history(records))
+    shares = [(study.variant, *item) for study in records for item in study.importance.items()]
+    if shares:
+        cells = [[f"{variant}: {path}", decimal(share)] for variant, path, share in shares]
+        table = Table("Importance, by PED-ANOVA", ["Setting", "Share"], cells, [])
+        importance = pd.DataFrame(shares, columns=["variant", "setting", "importance"])
+        yield Section(STEMS[2], importance, table, "", lambda: _importance([one for one in records if one.importance]))
+    yield Section(STEMS[3], None, Table("Values against each setting", [], [], []), "", lambda: _slices(records))
+
+
+def _text(value: object) -> str:
+    return number(value) if isinstance(value, float) else str(value)
+
+
+def _history(records: Sequence[StudyRecord]) -> Images:
+    with styled():
+        figure, grid = panels(len(records), (5.5, 3.4))
+        for study, axes in zip(records, grid, strict=True):
+            complete = [one.value if one.state == "complete" else np.nan for one in study.candidates]
+            axes.step(range(len(complete)), np.fmax.accumulate(complete), where="post", color=COLORS[0], linewidth=1)
+            _scatter(axes, study, range(len(complete)))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.set(title=study.variant, xlabel="candidate", ylabel="value")
+        return finish(figure, _legend())
+
+
+def _importance(records: Sequence[StudyRecord]) -> Images:
+    with styled():
+        figure, grid = panels(len(records), (5.5, 1 + 0.35 * max(len(study.importance) for study in records)))
+        for study, axes in zip(records, grid, strict=True):
+            axes.barh(list(study.importance), list(study.importance.values()), color=COLORS[0])
+            axes.invert_yaxis()
+            axes.set(title=study.variant, xlabel="share of importance")
+        return finish(figure)
+
+
+def _slices(records: Sequence[StudyRecord]) -> Images:
+    slices = [(study, *item) for study in records for item in study.space.items()]
+    with styled():
+        figure, grid = panels(len(slices), (3.4, 2.8))
+        for (study, path, where), axes in zip(slices, grid, strict=True):
+            places: list[Any] = [one.settings[path] for one in study.candidates]
+            if where.startswith("["):
+                choices = sorted(
+                    set(places), key=lambda value: (0, value) if type(value) in (int, float) else (1, str(value))
+                )
+                places = list(map(choices.index, places))
+                axes.set_xticks(range(len(choices)), list(map(str, choices)))
+            elif where.startswith("log:"):
+                axes.set_xscale("log")
+                axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+            _scatter(axes, study, places)
+            axes.set(title=study.variant, xlabel=path)
+        figure.supylabel("value", fontsize="medium")
+        return finish(figure, _legend())
+
+
+def _scatter(axes: Axes, study: StudyRecord, places: Sequence[float]) -> None:
+    for kind, look in _legend().items():
+        chosen = [one for one in study.candidates if kind == ("winner" if one.number == study.winner else one.state)]
+        axes.plot([places[one.number] for one in chosen], [one.value for one in chosen], **look)
+
+
+def _legend() -> dict[str, dict[str, Any]]:
+    return {kind: {"linestyle": "", **mark} for kind, mark in _MARKS.items()}

@@ -1,0 +1,1 @@
+"""Optuna studies, in which a candidate is a set of ordinary trials."""

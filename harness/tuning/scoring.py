@@ -1,0 +1,82 @@
+"""Running candidates as ordinary trials, and putting their scores on the study's scale."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from harness.executor.plan import Plan
+from harness.executor.pool import Job
+from harness.executor.trials import TrialJob
+from harness.registry.errors import InputError
+from harness.store.records import Summary
+from harness.store.results import Results
+
+# Below a random policy by as much as the best is above it.
+DIVERGED = -1.0
+
+
+class CrashError(Exception):
+    """A trial crashed. That is a bug to mend, and no sign of a poor candidate."""
+
+
+@dataclass
+class Scorer:
+    plan: Plan
+    """Of the untuned experiment."""
+    results: Results
+    run: Callable[[Sequence[Job]], int]
+    """Runs jobs, and returns how many crashed."""
+    anchors: dict[str, Sequence[float]] = field(default_factory=dict)
+    """By environment, the scores that count as 0 and 1."""
+
+    def trials(self, label: str, changes: Mapping[str, Any], seeds: Sequence[int], title: str) -> list[TrialJob]:
+        """In the order of the seeds, and for each of the environments."""
+        firsts = [entry for entry in self.plan.manifest.entries if (entry.variant, entry.seed) == (label, 0)]
+        jobs = []
+        for seed in seeds:
+            for entry in firsts:
+                job = self.plan.trials[entry.key]
+                trial = replace(job.trial, algorithm=job.trial.algorithm.replace(changes), seed=seed)
+                jobs.append(replace(job, trial=trial, title=f"{title} on {entry.env}, seed {seed}"))
+        return jobs
+
+    def finish(self, groups: Sequence[Sequence[TrialJob]]) -> None:
+        """Runs what is missing. The first runs of a study fix its scale."""
+        jobs = {job.key: job for group in groups for job in group}
+        missing = [job for key, job in jobs.items() if not self.results.is_done(key)]
+        if self.run([*missing, *self.plan.missing_anchors(self.results)]):
+            raise CrashError("A trial crashed, so the study stopped. Once that is mended, the same command continues.")
+        envs = self.plan.manifest.envs
+        for position, env in enumerate(envs):
+            if env.name not in self.anchors:
+                scores = [self._score(job) for group in groups for job in group[position :: len(envs)]]
+                self.anchors[env.name] = env.fixed_anchors or self._measured_anchors(env.anchor, scores)
+
+    def _measured_anchors(self, key: str, scores: list[float | None]) -> tuple[float, float]:
+        random = self.results.anchor(key)
+        assert random is not None
+        best = max((score for score in scores if score is not None), default=random.mean)
+        # Where nothing has learned yet, a tiny gap would make this environment outweigh all the others.
+        return random.mean, random.mean + (
+            max(best - random.mean, random.standard_error * math.sqrt(random.episodes)) or 1
+        )
+
+    def value(self, jobs: Sequence[TrialJob]) -> float:
+        """The mean normalized score of a candidate's finished trials."""
+        envs, values = self.plan.manifest.envs, []
+        for position, job in enumerate(jobs):
+            (low, high), score = self.anchors[envs[position % len(envs)].name], self._score(job)
+            values.append(DIVERGED if score is None else (score - low) / (high - low))
+        return fmean(values)
+
+    def _score(self, job: TrialJob) -> float | None:
+        summary = self.results.summary(job.key)
+        assert isinstance(summary, Summary)
+        if summary.status == "diverged":
+            return None
+        score = summary.eval_score if self.plan.manifest.score == "evaluation" else summary.training_score
+        if score is None:
+            raise InputError(f"{job.title} finished no episode, so it has no score. Give more --steps.")
+        return score

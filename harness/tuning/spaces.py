@@ -1,0 +1,101 @@
+"""Which settings of each variant are searched, and how Optuna sees them."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from harness.registry.config import Config
+from harness.registry.errors import InputError, unknown
+from harness.registry.search import Choice, Range, Space, declared_space
+
+
+class Search:
+    """One variant's space, which holds its defaults so that they can be the first candidate."""
+
+    def __init__(self, configs: Sequence[Config], space: Space) -> None:
+        self._configs, leaves = configs, dict(configs[0].leaves())
+        self.defaults = {path: leaves[path] for path in space}
+        self.space = {path: _widened(path, where, leaves[path]) for path, where in space.items()}
+        self.distributions = {path: _distribution(where, leaves[path]) for path, where in self.space.items()}
+        for path, where in self.space.items():
+            if path in differing([configs]):
+                raise InputError(f"{path} differs by environment, so it has no one default to search from.")
+            for value in where.values if isinstance(where, Choice) else _ends(where, leaves[path]):
+                configs[0].replace({path: value})
+
+    def params(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        return {path: _param(value) for path, value in changes.items()}
+
+    def changes(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        changes = {path: params[path] for path in self.space}
+        for path, where in self.space.items():
+            if isinstance(where, Choice):
+                changes[path] = next(value for value in where.values if _param(value) == params[path])
+        return changes
+
+    def allows(self, changes: Mapping[str, Any]) -> bool:
+        try:
+            return all(config.replace(changes) for config in self._configs)
+        except InputError:
+            return False
+
+
+def _param(value: Any) -> Any:
+    """Optuna would store a tuple as a list."""
+    return repr(value) if isinstance(value, tuple) else value
+
+
+def _widened(path: str, where: Range | Choice, default: Any) -> Range | Choice:
+    if isinstance(where, Choice):
+        return Choice(*where.values, default)
+    if type(default) not in (int, float):
+        raise InputError(f"{path} is {default!r}, so a range has no default to start from. Give it one with --set.")
+    return Range(min(where.low, default), max(where.high, default), where.log)
+
+
+def _ends(where: Range, default: float) -> tuple[Any, Any]:
+    return (math.ceil(where.low), math.floor(where.high)) if type(default) is int else (where.low, where.high)
+
+
+def _distribution(where: Range | Choice, default: Any) -> BaseDistribution:
+    if isinstance(where, Choice):
+        return CategoricalDistribution(list(map(_param, where.values)))
+    return (IntDistribution if type(default) is int else FloatDistribution)(*_ends(where, default), log=where.log)
+
+
+def differing(groups: Iterable[Sequence[Config]]) -> set[str]:
+    """The settings in which two configs of one group and one algorithm differ."""
+    paths = set()
+    for first, second in (pair for configs in groups for pair in itertools.combinations(configs, 2)):
+        if type(first) is type(second):
+            theirs = dict(second.leaves())
+            paths |= {path for path, ours in first.leaves() if theirs.get(path, ours) != ours}
+    return paths
+
+
+def searches(
+    configs: Mapping[str, Sequence[Config]],
+    held: Collection[str],
+    given: Collection[str],
+    asked: Mapping[str, Range | Choice | None],
+) -> dict[str, Search]:
+    """`configs` has each variant's config in each environment.
+
+    What is `held`, or is within a setting that was `given`, is searched only if it is `asked` for.
+    """
+    leaves = {label: dict(by_env[0].leaves()) for label, by_env in configs.items()}
+    for path in asked.keys() - (known := set(itertools.chain(*leaves.values()))):
+        raise unknown("setting", path, known)
+    found = {}
+    for label, by_env in configs.items():
+        within = {path for path in leaves[label] for outer in given if f"{path}.".startswith(f"{outer}.")}
+        fixed = {*held, *within, *differing([by_env])}
+        space: dict[str, Any] = {path: where for path, where in declared_space(by_env[0]) if path not in fixed}
+        space |= {path: where for path, where in asked.items() if path in leaves[label]}
+        if not any(space.values()):
+            raise InputError(f"{label} has no setting left to search. Name one, as in --search gamma=0.9..0.99.")
+        found[label] = Search(by_env, {path: where for path, where in space.items() if where})
+    return found

@@ -1,0 +1,119 @@
+"""The search: the same number of candidates for every variant, and then a second look at the best few."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import optuna
+from filelock import FileLock
+
+from harness.executor.trials import TrialJob
+from harness.registry.experiment import MAX_TRIALS
+from harness.registry.fingerprint import digest
+from harness.store.records import StudyRecord
+from harness.tuning.scoring import Scorer
+from harness.tuning.spaces import Search
+from harness.tuning.study import Study
+
+# Beyond any that an experiment can have, so no table is ever of seeds that a search saw.
+SEARCH_SEEDS, SECOND_SEEDS = 10 * MAX_TRIALS, 20 * MAX_TRIALS
+_AT_A_TIME, _FINALISTS = 4, 3
+
+
+@dataclass
+class _Contender:
+    study: Study
+    trial: optuna.Trial
+    jobs: list[TrialJob]
+    value: float | None = 0.0
+    """None once it is pruned."""
+
+
+@dataclass(frozen=True)
+class Tuner:
+    scorer: Scorer
+    seeds: int
+    cores: int
+    remark: Callable[[str], None]
+
+    def tune(self, name: str, searches: Mapping[str, Search], total: int) -> list[tuple[StudyRecord, dict[str, Any]]]:
+        """For each variant, its study and the winner's changes."""
+        with self._studies(name, searches) as studies:
+            self.scorer.anchors |= next(filter(None, (one.stored.user_attrs.get("anchors") for one in studies)), {})
+            wave = max(_AT_A_TIME, self.cores // (len(self.scorer.plan.manifest.envs) * len(studies)))
+            while contenders := [one for study in studies for one in self._next(study, wave, total)]:
+                self._race(contenders, pruning=any(study.finished for study in studies))
+                for study in studies:
+                    study.stored.set_user_attr("anchors", self.scorer.anchors)
+                for one in contenders:
+                    one.study.conclude(one.trial, one.value)
+                for study in studies:
+                    best = study.best(1)[0]
+                    status = f"{len(study.finished)} of {total} candidates"
+                    self.remark(f"{study.label}: {status}; the best is number {best.number}, at {best.value:.3f}.")
+            for study in studies:
+                if len(study.finished) < total:
+                    self.remark(f"{study.label}: its space has only {len(study.finished)} candidates.")
+            return self._winners(studies)
+
+    @contextmanager
+    def _studies(self, name: str, searches: Mapping[str, Search]) -> Iterator[list[Study]]:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        path = self.scorer.results.study_path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(path))}")
+            try:
+                yield [Study(storage, label, search, self._terms(label, search)) for label, search in searches.items()]
+            finally:
+                storage.engine.dispose()
+
+    def _terms(self, label: str, search: Search) -> dict[str, Any]:
+        """What must stay the same for earlier candidates' values to compare with later ones."""
+        manifest = self.scorer.plan.manifest
+        return {
+            "settings, steps or environments": digest([job.key for job in self.scorer.trials(label, {}, [0], "")]),
+            "ranges": {path: repr(where) for path, where in search.space.items()},
+            "seeds": self.seeds,
+            "scoring": digest([manifest.score, [(env.name, env.fixed_anchors) for env in manifest.envs]]),
+        }
+
+    def _next(self, study: Study, wave: int, total: int) -> Iterator[_Contender]:
+        for number, trial in enumerate(study.propose(min(wave, total - len(study.finished))), len(study.finished)):
+            yield _Contender(study, trial, self._trials(study, number, trial.params, SEARCH_SEEDS))
+
+    def _trials(self, study: Study, number: int, params: Mapping[str, Any], first_seed: int) -> list[TrialJob]:
+        seeds, title = range(first_seed, first_seed + self.seeds), f"{study.label}, candidate {number}"
+        return self.scorer.trials(study.label, study.search.changes(params), seeds, title)
+
+    def _race(self, contenders: Sequence[_Contender], *, pruning: bool) -> None:
+        """A seed at a time, dropping whoever is below the median of the earlier candidates."""
+        for seeds in range(1, self.seeds + 1):
+            left = [one for one in contenders if one.value is not None]
+            so_far = [one.jobs[: len(one.jobs) // self.seeds * seeds] for one in left]
+            self.scorer.finish(so_far if pruning else [one.jobs for one in left])
+            for one, jobs in zip(left, so_far, strict=True):
+                one.value = self.scorer.value(jobs)
+                one.trial.report(one.value, seeds)
+                if seeds < self.seeds and one.trial.should_prune():
+                    one.value = None
+
+    def _winners(self, studies: Sequence[Study]) -> list[tuple[StudyRecord, dict[str, Any]]]:
+        """The best of many is partly the luckiest, so the best few play as many seeds again."""
+        self.remark("Running the best candidates again, on new seeds.")
+        again = [
+            {
+                best.number: self._trials(study, best.number, best.params, SECOND_SEEDS)
+                for best in study.best(_FINALISTS)
+            }
+            for study in studies
+        ]
+        self.scorer.finish([jobs for finalists in again for jobs in finalists.values()])
+        winners = []
+        for study, finalists in zip(studies, again, strict=True):
+            second = {number: self.scorer.value(jobs) for number, jobs in finalists.items()}
+            winner = max(study.best(_FINALISTS), key=lambda trial: trial.values[0] + second[trial.number])
+            winners.append((study.record(second, winner.number), study.search.changes(winner.params)))
+        return winners

@@ -1,0 +1,123 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from stored import store
+
+from harness import InputError, load_results
+from harness.importing.csv_files import read_anchors, read_runs
+from harness.importing.monitor_logs import read_logs
+
+CLEAN = "variant,env,seed,score\nNA,E,0,1234.5\n0.10,E,1,-0.25\nNone é,E,2,7\n"
+HEAD = "variant,env,seed,score\n"
+EPISODES = "variant,env,seed,step,return\n"
+
+
+def file(content, name="runs.csv"):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        "variant;env;seed;score\nNA;E;0;1.234,5\n0.10;E;1;-0,25\nNone é;E;2;7\n",
+        'Runs, 2026\n\n Score ,note,SEED,Env,Variant\n"1,234.5",x,0.0,E,NA\n,,,,\n-.25,,1,E,0.10\n7,,2,E, None é,,\n',
+        CLEAN.replace("0.10", f"{HEAD}0.10"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(content):
+    runs = [(run.variant, run.seed, run.score) for run in read_runs(file(content))]
+    assert runs == [("NA", 0, 1234.5), ("0.10", 1, -0.25), ("None é", 2, 7)]
+
+
+@pytest.mark.parametrize(("row", "score"), [("a,E,0,1.234", 1.234), ("a;E;0;1,234", 1.234), ("a\tE\t0\t1,5", 1.5)])
+def test_a_lone_mark_is_a_decimal_one_where_the_delimiter_says_so(row, score):
+    assert read_runs(file(HEAD.replace(",", row[1]) + row))[0].score == score
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (HEAD + "a,E,0,1\n\na,E,0,2", "row 4: a on E, seed 0 is in row 2 already"),
+        (HEAD + "a,E,0,", "row 2: the score is empty"),
+        (HEAD + "a,E,0,n/a", "row 2: the score 'n/a' is not a finite number"),
+        (HEAD + "a,E,0,inf", "not a finite number"),
+        (HEAD + ",E,0,1", "row 2: the variant is empty"),
+        (HEAD + "a,E,0.5,1", "row 2: the seed '0.5' is not a whole number"),
+        (HEAD + "a,E,0,1,5", "row 2: it has more cells"),
+        (HEAD + 'a,E,0,"1,234"', "could be 1234 or 1.234"),
+        (HEAD + 'a,E,0,1.5\na,E,1,"2,5"', "row 3: the score '2,5' has another decimal mark"),
+        (HEAD.replace(",", ";") + "a;E;0;1.234", "could be 1234 or 1.234"),
+        ("title\nvariant,env,score\na,E,1", "row 2: the header lacks seed"),
+        ("variant,env,seed,reward\na,E,0,1", "needs score"),
+        ("variant,env,seed,score,Score\na,E,0,1,2", "two columns named score"),
+        (HEAD, "no rows"),
+        (b"PK\x03\x04\x00\x00\x81", "not text"),
+        (EPISODES + "a,E,0,5,1\na,E,0,9,2\n" * 2, "row 4: every episode"),
+        (EPISODES + "".join(f"a,E,0,{step % 5},{step}\n" for step in range(10)), "row 7: the steps of a on E, seed 0"),
+    ],
+)
+def test_a_fault_is_named_with_its_row(content, cause):
+    with pytest.raises(InputError, match=cause):
+        read_runs(file(content))
+
+
+def test_anchors_fix_the_best_only_where_it_is_given():
+    assert read_anchors(file("env;random;best\nE;1,5;\nF;-2;3")) == {"E": (1.5, None), "F": (-2, 3)}
+    with pytest.raises(InputError, match="row 2: the best score of E"):
+        read_anchors(file("env,random,best\nE,1,1"))
+
+
+def test_episodes_are_scored_on_the_last_hundred_in_order_of_step(harness):
+    rows = [f"'=x,E,0,{10 * n},{n}\n" for n in range(150, 0, -1)] + ["b,E,0,1500,200\n"]
+    file(EPISODES + "".join(rows))
+    assert harness("report", "runs.csv", "--anchors", file("env,random\nE,0", "a.csv")).returncode == 0
+    runs = load_results("runs").runs
+    assert runs[["variant", "steps", "score", "normalized"]].iloc[0].tolist() == ["=x", 1500, 100.5, 100.5 / 200]
+
+
+def monitor(folder, number, start, rows, env="Pendulum-v1"):
+    header = json.dumps({"t_start": start, "env_id": env})
+    file(f"#{header}\nr,l,t\r\n" + "".join(f"{r},{n},{t}\r\n" for r, n, t in rows), f"{folder}/{number}.monitor.csv")
+
+
+def test_a_folder_of_logs_is_one_run_merged_by_time():
+    folder = "logs/ppo/Pendulum-v1_1"
+    monitor(folder, 0, 100.0, [(1, 10, 1.0), (3, 30, 9.0)])
+    monitor(folder, 1, 105.0, [(2, 20, 0.5)], env="Pendulum-v0")
+    monitor(folder, 2, 100.0, [])
+    file("!!python/object/apply:os.mkdir\n- - - seed\n    - 42\n", f"{folder}/Pendulum-v1/args.yml")
+    (run,) = read_logs(Path("logs"))
+    assert (run.variant, run.env, run.seed, run.episodes) == ("ppo", "Pendulum-v1", 42, [(10, 1), (30, 2), (60, 3)])
+    assert "Pendulum-v0" in run.notes[0]
+    monitor("logs/ppo/Pendulum-v1_42", 0, 0, [])
+    with pytest.raises(InputError, match="are both ppo on Pendulum-v1, seed 42"):
+        read_logs(Path("logs"))
+
+
+def test_imported_runs_join_our_own_with_warnings(harness):
+    store({"ours": {"E-v5": [4, 6]}}, {"E-v5": 2})
+    file(EPISODES + "theirs,E-v4,0,500,10\ntheirs,E-v4,1,500,8\n")
+    assert harness("report", "study", "runs.csv").returncode == 0
+    frames = load_results("study+runs")
+    assert frames.table["mean"].tolist() == [3 / 8, 7 / 8]
+    assert frames.notes[:2] == [
+        "Runs on E-v4 are scored as E-v5, which is another version.",
+        "Budgets differ on E-v5: ours had 100 steps, and theirs 500.",
+    ]
+    assert "Give another --name" in harness("report", "runs.csv", "--name", "study").stderr
+
+
+def test_a_random_policy_is_measured_where_the_environment_is_installed(harness):
+    done = harness("report", file(HEAD + "a,Nowhere-v0,0,100"))
+    assert (done.returncode, "--anchors" in done.stderr, Path("results").exists()) == (2, True, False)
+    assert harness("report", file(HEAD + "a,CartPole-v1,0,100")).returncode == 0
+    assert pd.read_csv("results/runs/anchors.csv")["random"][0] == pytest.approx(22, abs=1.5)

@@ -1,0 +1,137 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+from stored import CRASHED, diverged, store
+
+from harness import load_results
+from harness.reporter import significance
+from harness.reporter.report import build_report, write_report
+from harness.reporter.runs import Runs
+from harness.reporter.statistics import aggregate, profile
+
+
+def samples(*by_env):
+    return [np.array(sample, float) for sample in by_env]
+
+
+def p_value(first, second):
+    return significance.p_values([(samples(*first), samples(*second))])[0]
+
+
+def sections(scores, random):
+    results = store(scores, random)
+    return build_report(results, Runs.load(results, "study")).tables()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ([[4, 5, 6]], [[1, 2, 3]], 2 / 20),
+        ([[3, 4], [103, 104]], [[1, 2], [101, 102]], 2 / 36),
+        ([[3, 4], [1, 2]], [[1, 2], [3, 4]], 1),
+        ([[0.1] * 3], [[0.1] * 7], 1),
+        ([[9]], [[1, 2, 3]], 1 / 4),
+    ],
+)
+def test_exact_p_values_by_hand(first, second, expected):
+    assert p_value(first, second) == pytest.approx(expected)
+
+
+def test_sampled_p_values_and_intervals_agree_with_scipy():
+    first, second = np.random.default_rng(0).normal([[0.4], [0]], size=(2, 30))
+    exact = scipy.stats.permutation_test((first, second), lambda a, b, axis: a.mean(axis) - b.mean(axis), rng=0)
+    assert p_value([first], [second]) == pytest.approx(exact.pvalue, abs=0.02)
+    welch = scipy.stats.ttest_ind(first[:9], second, equal_var=False).confidence_interval()
+    assert significance.difference([first[:9]], [second])[1:] == pytest.approx(tuple(welch))
+
+
+def test_holm_by_hand():
+    assert significance.holm(np.array([0.04, 0.01, 0.03, 0.9])) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+
+
+def test_the_estimators_by_hand():
+    first, second = samples([1, 2, 1, 2], [2, 2, 1, 1]), samples([1, 2, 3], [1, 2, 3])
+    assert significance.probability_of_improvement(first, second) == pytest.approx(1 / 3)
+    found = aggregate(samples([0, 2], [0.5, 0.5], [-1, 0]))
+    assert (found["median"], found["gap"]) == pytest.approx((0.5, 1 - (0.5 + 0.5 - 0.5) / 3))
+    assert profile(samples([0, 1], [1, 2, 2, 2]), np.array([0, 1, 2]))[0].tolist() == [0.75, 0.375, 0]
+
+
+@pytest.mark.parametrize(("envs", "seeds"), [(1, 6), (3, 3)])
+def test_false_verdicts_stay_within_the_level(envs, seeds):
+    # Skewed scores, and three variants against one baseline in each experiment.
+    experiments = np.random.default_rng(0).exponential(size=(600, 4, envs, seeds))
+    p = np.concatenate(
+        [
+            significance.p_values([(variant, baseline) for baseline, *others in some for variant in others])
+            for some in np.split(experiments, 12)
+        ]
+    )
+    false = sum(significance.holm(family).min() <= significance.LEVEL for family in p.reshape(-1, 3))
+    assert 0 < false <= scipy.stats.binom.ppf(0.99, 600, significance.LEVEL)
+
+
+def test_the_seeds_to_settle_are_those_of_the_textbook():
+    # A difference of one standard deviation takes 17 in each group, and one of half takes 64.
+    needed = [
+        significance.seeds_to_settle(samples([gap - 1, gap, gap + 1]), samples([-1, 0, 1]), 1) for gap in (1, 0.5, 0)
+    ]
+    assert needed == [17, 64, math.inf]
+    assert [significance.fewest_seeds(*size) for size in ((1, 1), (1, 10), (2, 1), (7, 10))] == [4, 6, 3, 2]
+
+
+def test_each_verdict_and_the_answer():
+    def ended(*scores):
+        return [{"score": score, "outcome": f"ended {score}"} for score in scores]
+
+    usual = [10, 11, 12, 13, 14, 15]
+    runs = {"up": range(20, 26), "down": range(6), "near": range(11, 17), "twin": usual}
+    scores = {name: {"E": ended(*values)} for name, values in ({"base": usual} | runs).items()}
+    report = write_report(store(scores, {"E": 0}), "study")
+    table = pd.read_csv(report.folder / "verdicts.csv")
+    assert table["verdict"].tolist() == ["better", "worse", "cannot tell yet", "identical"]
+    assert table["difference"].tolist() == pytest.approx([0.4, -0.4, 0.04, 0])
+    assert table["p_adjusted"][0] == pytest.approx(4 * 2 / 924)
+    assert table["seeds_needed"].notna().tolist() == [False, False, True, False]
+    assert report.answer[:2] == ["Better than base: up.", "Worse than base: down."]
+
+
+@pytest.mark.parametrize(("seeds", "warned"), [(3, True), (4, False)])
+def test_show_warns_where_no_verdict_is_possible(harness, seeds, warned):
+    shown = harness("show", "quickstart", "--envs", "CartPole-v1", "--variants", "clip,no clip", "--seeds", seeds)
+    assert ("It takes 4" in shown.stdout) == warned
+
+
+def test_main_effects_and_an_interaction_by_hand():
+    means = {"base": 1, "a": 3, "b": 2, "a + b": 9}
+    effects = sections({name: {"E": [mean - 1, mean + 1]} for name, mean in means.items()}, {"E": 0})["effects"]
+    assert dict(zip(effects["term"], 10 * effects["effect"], strict=True)) == pytest.approx(
+        {"a": 4.5, "b": 3.5, "a and b": 2.5}
+    )
+    assert 10 * (effects["effect_high"] - effects["effect"])[0] == pytest.approx(scipy.stats.t.ppf(0.975, 4))
+
+
+def test_the_area_and_the_steps_to_a_threshold_by_hand():
+    runs = [
+        {"score": 10, "curves": {"return": [6, 10]}},
+        {"score": 8, "curves": {"return": [2, 8]}},
+        diverged(2) | {"steps": 50, "curve_steps": [50], "curves": {"return": [2]}},
+    ]
+    tables = sections({"a": {"E": runs}}, {"E": 0})
+    assert tables["runs"]["area"].tolist() == pytest.approx([0.8, 0.5, 0.2])
+    assert tables["runs"]["steps_to_threshold"].tolist() == [50, 100, math.inf]
+    assert tables["other-scores"]["area"][0] == pytest.approx(0.5)
+    assert tables["steps-to-threshold"].iloc[0].tolist() == ["a", "E", 100, 2, 3]
+
+
+def test_the_page_has_failed_runs_and_methods():
+    provenance = {"versions": {"torch": "9.9"}, "hardware": {"cpu": "Abacus"}}
+    run = {"score": 1, "provenance": provenance, "cpu_seconds": 1800}
+    report = write_report(store({"a": {"E": [run, run]}, "b": {"E": [2, CRASHED]}}, {"E": 0}), "study")
+    assert "<td>ValueError: oops</td>" in (report.folder / "report.html").read_text()
+    facts = ["epsilon=0.2", "2 seeds of 100 steps", "1 had no score", "1 CPU hours on Abacus", "torch 9.9", "Holm"]
+    assert [fact for fact in facts if fact not in report.methods] == []
+    assert load_results("study").verdicts["variant"].tolist() == ["b"]
