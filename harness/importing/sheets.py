@@ -8,8 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
-
 from harness.registry.errors import InputError
 
 _DELIMITERS = ",;\t|"
@@ -33,8 +31,9 @@ class Sheet:
 
     def labels(self, column: str) -> list[str]:
         """Without the apostrophe that keeps a spreadsheet from running one."""
-        if "" in (cells := self.columns[column]):
-            raise self.fault(cells.index(""), f"the {column} is empty.")
+        for row, cell in enumerate(cells := self.columns[column]):
+            if not cell or re.search(r"[\x00-\x1f\x7f]", cell):
+                raise self.fault(row, f"the {column} {f'{cell!r} has control characters' if cell else 'is empty'}.")
         return [re.sub("^'(?=[=+@-])", "", cell) for cell in cells]
 
     def numbers(self, *columns: str, optional: Collection[str] = ()) -> list[list[float]]:
@@ -75,10 +74,10 @@ def _number(text: str, mark: str) -> float | None:
 
 
 def read_text(path: Path) -> str:
-    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if decoded is None or "\0" in str(decoded):
-        raise InputError(f"{path} is not text. Save it as CSV, in UTF-8.")
-    return str(decoded)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not text in UTF-8. Save it as CSV UTF-8.") from None
 
 
 def read_sheet(

@@ -6,9 +6,20 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from harness.reporter.drawing import COLORS, MOST_VARIANTS, Images, Looks, finish, looks, panels, short, styled
+from harness.reporter.drawing import (
+    COLORS,
+    MOST_BANDS,
+    MOST_VARIANTS,
+    Images,
+    Looks,
+    finish,
+    looks,
+    panels,
+    short,
+    styled,
+)
 from harness.reporter.scores import Scores
-from harness.reporter.statistics import profile
+from harness.reporter.statistics import profile, profile_band
 
 _MARKS = {"better": ("^", COLORS[0]), "worse": ("v", COLORS[3]), "identical": ("s", "0.45")}
 
@@ -16,7 +27,7 @@ _MARKS = {"better": ("^", COLORS[0]), "worse": ("v", COLORS[3]), "identical": ("
 def forest(verdicts: pd.DataFrame, baseline: str) -> Images:
     rows = verdicts.head(MOST_VARIANTS)
     with styled():
-        figure, (axes,) = panels(1, (8, 0.9 + 0.36 * len(rows)))
+        figure, (axes,) = panels(1, (6.5, 1.1 + 0.36 * len(rows)))
         for height, (_, row) in enumerate(rows.iterrows()):
             marker, color = _MARKS.get(row["verdict"], ("o", "0.45"))
             axes.plot([row["difference_low"], row["difference_high"]], [height, height], color=color)
@@ -39,8 +50,10 @@ def profiles(scores: Scores) -> Images:
     with styled():
         figure, (axes,) = panels(1, (6.5, 3.8))
         for variant, style in look.items():
-            share, below, above = profile(scores.samples[variant], thresholds)
-            axes.plot(thresholds, share, **style)
+            axes.plot(thresholds, profile(scores.samples[variant], thresholds), **style)
+            if len(look) > MOST_BANDS:
+                continue
+            below, above = profile_band(scores.samples[variant], thresholds)
             axes.fill_between(thresholds, below, above, color=style["color"], alpha=0.4 / (2 + len(look)), linewidth=0)
         axes.set(xlabel="normalized score", ylabel="share of runs above it", ylim=(-0.02, 1.02))
         return finish(figure, look)

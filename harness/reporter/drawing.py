@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib as mpl
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
@@ -24,6 +25,8 @@ Looks = dict[str, dict[str, Any]]
 _DASHES = [(), (4, 1.5), (1, 1), (5, 1, 1, 1), (8, 3)]
 COLORS = [sns.color_palette("colorblind")[i] for i in (0, 1, 2, 3, 4, 9, 5, 7, 6)]
 MOST_VARIANTS, MOST_PANELS = len(COLORS) * len(_DASHES), 60
+MOST_BANDS = 12
+_LEFT, _BELOW, _ABOVE = 0.8, 0.55, 0.35  # inches around a panel
 BAND: dict[str, Any] = {"alpha": 0.12, "linewidth": 0}
 _STYLE = {**sns.axes_style("whitegrid"), "text.parse_math": False, "pdf.fonttype": 42, "grid.color": "0.92"}
 
@@ -44,8 +47,14 @@ def styled() -> Iterator[None]:
 def panels(count: int, size: tuple[float, float] = (4.2, 3.2), columns: int = 0) -> tuple[Figure, Sequence[Axes]]:
     columns = columns or min(count, 4 if count != 4 else 2)
     rows = math.ceil(count / columns)
-    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, position + 1) for position in range(count)]
+    figure, (width, height) = Figure((size[0] * columns, size[1] * rows)), size
+    # By hand, since a layout engine takes longer than all the drawing. `finish` takes in whatever sticks out.
+    inner = (1 - _LEFT / width) / columns, (1 - (_BELOW + _ABOVE) / height) / rows
+    corners = (divmod(position, columns) for position in range(count))
+    return figure, [
+        figure.add_axes(((column + _LEFT / width) / columns, (rows - 1 - row + _BELOW / height) / rows, *inner))
+        for row, column in corners
+    ]
 
 
 def short(label: str) -> str:
@@ -62,9 +71,7 @@ def finish(figure: Figure, legend: Looks | None = None) -> Images:
         lines, columns = [Line2D([], [], **look) for look in legend.values()], math.ceil(len(legend) / 24)
         place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "handlelength": 3}
         figure.legend(lines, list(map(short, legend)), frameon=False, ncols=columns, **place)
-    # Laid out once, and not twice for each file.
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
+    FigureCanvasAgg(figure)
     box, images = figure.get_tightbbox().padded(0.1), {}
     for kind, metadata in (("png", None), ("pdf", {"CreationDate": None})):
         figure.savefig(file := io.BytesIO(), format=kind, dpi=130, bbox_inches=box, metadata=metadata)

@@ -117,7 +117,7 @@ def _figures(runs: Runs, report: Report) -> Iterator[Images]:
     yield learning_curves(report.curves, report.scores, measure)
     yield learning_curves(runs.curves_by_seconds(), report.scores, measure, "seconds")
     yield profiles(report.scores)
-    yield diagnostic_curves(runs.diagnostics(_DIAGNOSED_ENVS), report.scores)
+    yield diagnostic_curves(runs.diagnostics(MOST_VARIANTS, _DIAGNOSED_ENVS), report.scores)
 
 
 def _markdown(report: Report) -> str:

@@ -15,7 +15,6 @@ RUN = ["variant", "env", "seed"]
 _MEASURES = ["score", "eval_score", "training_score", "mean_return", "seconds", "cpu_seconds"]
 _COLUMNS = [*RUN, "status", "steps", "episodes", *_MEASURES, "key", "cause", "workers", "mode"]
 _NOT_DIAGNOSTICS = {"return", "seconds", "episode_length"}
-_MOST_DIAGNOSTIC_LINES = 400
 Line = tuple[Entry, Any, Any]
 """A run, its steps and its values."""
 
@@ -93,15 +92,16 @@ class Runs:
             lines += [(entry, seconds, np.interp(seconds, times, returns)) for entry, times, returns in cell]
         return _frame(lines)
 
-    def diagnostics(self, most_envs: int) -> pd.DataFrame:
+    def diagnostics(self, most_variants: int, most_envs: int) -> pd.DataFrame:
         """`variant`, `env`, `step`, and each quantity's mean over the finished runs."""
         envs = [env.name for env in self.manifest.envs[:most_envs]]
+        variants = list(self.manifest.variants)[:most_variants]
         cells: dict[tuple[str, str], list[Summary]] = defaultdict(list)
         for entry, summary in self.summaries.items():
-            if entry.env in envs and summary.status == "finished" and summary.curves.keys() - _NOT_DIAGNOSTICS:
+            if entry.env in envs and entry.variant in variants and summary.status == "finished":
                 cells[entry.variant, entry.env].append(summary)
         means = []
-        for (variant, env), cell in list(cells.items())[:_MOST_DIAGNOSTIC_LINES]:
+        for (variant, env), cell in cells.items():
             names = sorted({name for summary in cell for name in summary.curves} - _NOT_DIAGNOSTICS)
             columns = {
                 name: [value for one in cell for value in one.curves.get(name, [None] * len(one.curve_steps))]

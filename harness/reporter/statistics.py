@@ -47,16 +47,15 @@ def aggregate(by_env: Sequence[Sample], names: Iterable[str] = _ESTIMATORS) -> d
     return found
 
 
-def profile(by_env: Sequence[Sample], thresholds: Sample) -> tuple[Sample, Sample, Sample]:
-    """The share of runs above each threshold, with environments weighted equally, and a pointwise band."""
-    rng, shares, resampled = np.random.default_rng(0), [], []
+def profile(by_env: Sequence[Sample], thresholds: Sample) -> Sample:
+    """The share of runs above each threshold, with environments weighted equally."""
+    return np.asarray(np.mean([(sample[:, None] > thresholds).mean(0) for sample in by_env], 0))
+
+
+def profile_band(by_env: Sequence[Sample], thresholds: Sample) -> Sample:
+    """The low ends of pointwise intervals, and the high ends."""
+    rng, resampled = np.random.default_rng(0), np.zeros((_PROFILE_RESAMPLES, len(thresholds)))
     for sample in by_env:
-        above = (sample[:, None] > thresholds).astype(float)
-        shares.append(above.mean(0))
-        resampled.append(
-            rng.multinomial(len(sample), np.full(len(sample), 1 / len(sample)), _PROFILE_RESAMPLES) @ above
-        )
-    low, high = np.quantile(
-        sum(one / len(sample) for one, sample in zip(resampled, by_env, strict=True)), _TAILS, axis=0
-    )
-    return np.mean(shares, 0), low / len(by_env), high / len(by_env)
+        shares = rng.multinomial(len(sample), np.full(len(sample), 1 / len(sample)), _PROFILE_RESAMPLES) / len(sample)
+        resampled += shares @ (sample[:, None] > thresholds)
+    return np.quantile(resampled / len(by_env), _TAILS, axis=0)

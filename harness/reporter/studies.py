@@ -77,7 +77,9 @@ def _history(records: Sequence[StudyRecord]) -> Images:
 
 def _importance(records: Sequence[StudyRecord]) -> Images:
     with styled():
-        figure, grid = panels(len(records), (5.5, 1 + 0.35 * max(len(study.importance) for study in records)))
+        figure, grid = panels(
+            len(records), (5.5, 1.2 + 0.35 * max(len(study.importance) for study in records)), columns=1
+        )
         for study, axes in zip(records, grid, strict=True):
             axes.barh(list(study.importance), list(study.importance.values()), color=COLORS[0])
             axes.invert_yaxis()
@@ -88,7 +90,7 @@ def _importance(records: Sequence[StudyRecord]) -> Images:
 def _slices(records: Sequence[StudyRecord]) -> Images:
     slices = [(study, *item) for study in records for item in study.space.items()]
     with styled():
-        figure, grid = panels(len(slices), (3.4, 2.8))
+        figure, grid = panels(len(slices), (3.8, 3))
         for (study, path, where), axes in zip(slices, grid, strict=True):
             places: list[Any] = [one.settings[path] for one in study.candidates]
             if where.startswith("["):
@@ -101,8 +103,7 @@ def _slices(records: Sequence[StudyRecord]) -> Images:
                 axes.set_xscale("log")
                 axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
             _scatter(axes, study, places)
-            axes.set(title=study.variant, xlabel=path)
-        figure.supylabel("value", fontsize="medium")
+            axes.set(title=study.variant, xlabel=path, ylabel="value")
         return finish(figure, _legend())
 
 

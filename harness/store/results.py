@@ -1,12 +1,13 @@
 """A results folder: where each record lives, and how it is read and written."""
 
-import json
 import os
 import re
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
+
+from pydantic_core import from_json
 
 from harness.registry.errors import InputError, unknown
 from harness.store.records import FORMAT, Anchor, Manifest, Record, Summary
@@ -97,7 +98,7 @@ class Results:
 
 def _read(path: Path, kind: type[AnyRecord]) -> AnyRecord:
     try:
-        data = json.loads(path.read_bytes())
+        data = from_json(path.read_bytes())
         if data["format"] > FORMAT:
             raise InputError(f"{path} is in format {data['format']}, from a newer rl-harness. Upgrade to read it.")
         return kind.model_validate(data)

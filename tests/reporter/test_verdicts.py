@@ -57,7 +57,7 @@ def test_the_estimators_by_hand():
     assert significance.probability_of_improvement(first, second) == pytest.approx(1 / 3)
     found = aggregate(samples([0, 2], [0.5, 0.5], [-1, 0]))
     assert (found["median"], found["gap"]) == pytest.approx((0.5, 1 - (0.5 + 0.5 - 0.5) / 3))
-    assert profile(samples([0, 1], [1, 2, 2, 2]), np.array([0, 1, 2]))[0].tolist() == [0.75, 0.375, 0]
+    assert profile(samples([0, 1], [1, 2, 2, 2]), np.array([0, 1, 2])).tolist() == [0.75, 0.375, 0]
 
 
 @pytest.mark.parametrize(("envs", "seeds"), [(1, 6), (3, 3)])
