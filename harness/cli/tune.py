@@ -17,7 +17,7 @@ from harness.registry.errors import InputError
 from harness.registry.experiment import MAX_TRIALS, Experiment
 from harness.registry.loading import ExperimentFile, find_experiment
 from harness.registry.notation import parse_settings
-from harness.registry.search import parse_space
+from harness.registry.search import declared_space, parse_space
 from harness.store.results import Results, save
 from harness.tuning.scoring import CrashError, Scorer
 from harness.tuning.spaces import differing, searches
@@ -52,6 +52,13 @@ def tune(args: Namespace) -> bool:
     for label, search in spaces.items():
         output.remark(f"{label}: searching {', '.join(f'{path}={where}' for path, where in search.space.items())}")
 
+    declared = {path for by_env in configs.values() for path, _ in declared_space(by_env[0])}
+    searched = {path for search in spaces.values() for path in search.space}
+    held = ", ".join(sorted(declared & ablated - searched))
+    notes = [f"Not tuned, since the variants differ there: {held}. --search would include it."] * bool(held)
+    for note in notes:
+        output.remark(note)
+
     with Pool(Context.capture(file), results, cores) as pool:
         scorer = Scorer(plan, results, lambda jobs: follow(pool.run(jobs), jobs, results, quiet=True))
         try:
@@ -62,8 +69,9 @@ def tune(args: Namespace) -> bool:
 
     source = winner_source(expression, overrides, {study.variant: changes for study, changes in winners})
     winner = ExperimentFile(results.report_folder(name) / "winner.py", source.encode())
-    final = make_plan(winner.load(), name, winner, args.engine, overrides=args.set, device=args.device)
-    found = {"studies": [study for study, _ in winners], "built_in": plan.manifest.built_in}
+    kept = [change for change in args.set if not parse_settings([change]).keys() & searched]
+    final = make_plan(winner.load(), name, winner, args.engine, overrides=kept, device=args.device)
+    found = {"studies": [study for study, _ in winners], "notes": notes, "built_in": plan.manifest.built_in}
     final = replace(final, manifest=final.manifest.model_copy(update=found))
     results.save_manifest(final.manifest)
     save(winner.path, source)

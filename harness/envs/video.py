@@ -27,6 +27,7 @@ def filmed(task: Task, path: Path) -> Iterator[Task]:
     if sys.platform == "linux":
         os.environ.setdefault("MUJOCO_GL", "egl")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as folder:
         unfinished = Path(folder).resolve() / "video.mp4"

@@ -18,6 +18,8 @@ _SAME_BUDGET = 0.95
 
 def assemble(results: Results, sources: Sequence[str], name: str) -> tuple[Manifest, list[Summary]]:
     """The experiment, and the records that are new. Nothing is written."""
+    if len(sources) == 1 and results.has(sources[0]):
+        return results.manifest(sources[0]).model_copy(update={"name": name, "sources": list(sources)}), []
     parts, summaries = [], []
     for source in sources:
         if results.has(source):
@@ -52,6 +54,7 @@ def assemble(results: Results, sources: Sequence[str], name: str) -> tuple[Manif
         baseline=parts[0].baseline,
         variants=variants,
         published={},
+        threshold=parts[0].threshold,
         envs=[env for env in envs.values() if env.name not in columns],
         entries=entries,
     )
@@ -132,7 +135,11 @@ def rescored(manifest: Manifest, anchors: Anchors, baseline: str | None) -> Mani
         random, best = anchors.get(env.name, (None, None))
         given = {"given_random": random, "fixed_anchors": None if best is None else (random, best)}
         envs.append(env if random is None else env.model_copy(update=given))
-    changes: dict[str, object] = {"envs": envs}
+    names, notes = [env.name for env in envs], list(manifest.notes)
+    if anchors and (lacking := [name for name in names if name not in anchors]):
+        unused = ", ".join(name for name in anchors if name not in names)
+        notes.append(f"The anchors given have no row for {', '.join(lacking)}." + f" Unused: {unused}." * bool(unused))
+    changes: dict[str, object] = {"envs": envs, "notes": notes}
     if baseline not in (None, manifest.baseline):  # the stored differences are from the other one
         changes |= {"baseline": baseline, "variants": dict.fromkeys(manifest.variants, "")}
     return manifest.model_copy(update=changes)

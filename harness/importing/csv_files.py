@@ -45,7 +45,8 @@ def _refuse_two_in_one(sheet: Sheet, title: str, rows: list[int], episodes: list
         again = rows[episodes.index(episodes[0], 1)]
         raise sheet.fault(again, f"every episode of {title} is there twice; this one is in row {sheet.lines[rows[0]]}.")
     starts = [0, *(n for n in range(1, len(rows)) if episodes[n][0] < episodes[n - 1][0]), len(rows)]
-    if len(starts) > 2 and min(end - start for start, end in itertools.pairwise(starts)) >= _LONG_STRETCH:
+    long = [end - start for start, end in itertools.pairwise(starts) if end - start >= _LONG_STRETCH]
+    if len(long) > 1 and 2 * sum(long) > len(rows):  # shuffled rows have a few long stretches by chance
         raise sheet.fault(
             rows[starts[1]], f"the steps of {title} start again. Give a second run its own seed, or sort one by step."
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from harness.registry.fingerprint import digest
+from harness.reporter.statistics import Sample
 from harness.store.curves import SCORED_EPISODES, binned, curve_steps
 from harness.store.records import Summary
 
@@ -40,8 +41,14 @@ class ForeignRun:
             ended=now,
             steps=self.steps,
             episodes=len(returns),
-            training_score=returns[-SCORED_EPISODES:].mean() if self.episodes else self.score,
+            training_score=_mean_of_the_last(ends, returns) if self.episodes else self.score,
             mean_return=returns.mean() if self.episodes else None,
             curve_steps=marks,
             curves={"return": binned(ends, returns, marks) if marks else []},
         )
+
+
+def _mean_of_the_last(ends: Sample, returns: Sample) -> float:
+    """Episodes that end on one step have no order, so where only some of them count, they count at their mean."""
+    tied = ends == ends[-SCORED_EPISODES:][0]
+    return float(np.where(tied, returns[tied].mean(), returns)[-SCORED_EPISODES:].mean())

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import re
+from collections import Counter
 from pathlib import Path
 
 import yaml
@@ -19,14 +21,20 @@ def read_logs(root: Path) -> list[ForeignRun]:
     if not folders:
         raise InputError(f"{root} holds no Monitor logs ({_FILES}). Give a CSV file by its own path.")
     runs: dict[tuple[str, str, int], tuple[ForeignRun, Path]] = {}
+    parents = {folder.parent for folder in folders}
+    names = Counter(parent.name for parent in parents)
     for folder in folders:
-        run = _read_run(folder, root.resolve().name)
+        # Two folders named ppo hold two configurations.
+        variant = (
+            folder.parent.name if names[folder.parent.name] == 1 else os.path.relpath(folder.parent, root.resolve())
+        )
+        run = _read_run(folder, variant, root.resolve().name)
         if (other := runs.setdefault((run.variant, run.env, run.seed), (run, folder))[1]) != folder:
             raise InputError(f"{other} and {folder} are both {run.variant} on {run.env}, seed {run.seed}.")
     return [run for run, _ in runs.values()]
 
 
-def _read_run(folder: Path, source: str) -> ForeignRun:
+def _read_run(folder: Path, variant: str, source: str) -> ForeignRun:
     """All the files of a folder are one run, with a file for each of its parallel environments."""
     ended: list[tuple[float, int, float]] = []
     named: set[str] = set()
@@ -55,7 +63,7 @@ def _read_run(folder: Path, source: str) -> ForeignRun:
         raise InputError(f"{folder} does not say its environment and seed. Name it as in ppo/CartPole-v1_1.")
     if named - {env}:
         notes.append(f"Filed under {env}, but its log says that it ran on {', '.join(sorted(named))}.")
-    return ForeignRun(folder.parent.name, env, int(seed), source, episodes=episodes, notes=notes)
+    return ForeignRun(variant, env, int(seed), source, episodes=episodes, notes=notes)
 
 
 def _arguments(folder: Path) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -89,9 +90,9 @@ def read_sheet(
     if twice := [name for name in wanted if header.count(name) > 1]:
         raise InputError(f"{path}, row {header_line}: there are two columns named {twice[0]}.")
     sheet = Sheet(path, delimiter, [], {name: [] for name in wanted})
-    for line, cells in _rows(path, text, delimiter):
+    for line, cells in _rows(path, text, delimiter, header_line):
         # Files that were joined repeat their header.
-        if line > header_line and any(cells) and _names(cells) != header:
+        if any(cells) and _names(cells) != header:
             if any(cells[len(header) :]):
                 raise InputError(
                     f"{path}, row {line}: it has more cells than the header. Quote any with a {delimiter!r}."
@@ -116,13 +117,18 @@ def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, i
 
 
 def _names(cells: list[str]) -> list[str]:
-    return [cell.lstrip("#\ufeff ").casefold() for cell in cells]
+    names = [cell.lstrip("#\ufeff ").casefold() for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+def _rows(path: Path, text: str, delimiter: str, below: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Strict below a header. Above it, the delimiter is a guess and the text may be anything."""
+    lines, line = itertools.islice(io.StringIO(text, newline=""), below, None), below
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=below > 0)
     try:
         for cells in reader:
-            yield reader.line_num, [" ".join(cell.split()) for cell in cells]
+            yield (line := below + reader.line_num), [" ".join(cell.split()) for cell in cells]
     except csv.Error as error:
-        raise InputError(f"{path}, row {reader.line_num}: {error}.") from None
+        raise InputError(f"{path}, row {line + 1}: {error}. Is a quote left open?") from None

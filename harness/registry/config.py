@@ -86,7 +86,7 @@ class Config(Validated):
         if isinstance(given, bool) and not _keeps(validate, given):
             raise ValueError("it is not a switch (None turns off those settings that can be)")
         value = validate(given)
-        if not _is_data(value):
+        if not is_data(value):
             raise ValueError("settings are numbers, text, None, tuples or other configs")
         return value
 
@@ -124,9 +124,9 @@ def _keeps(validate: Callable[[Any], Any], given: bool) -> bool:
         return False
 
 
-def _is_data(value: object) -> bool:
+def is_data(value: object) -> bool:
     if isinstance(value, tuple):
-        return all(map(_is_data, value))
+        return all(map(is_data, value))
     return value is None or isinstance(value, bool | int | float | str | Config)
 
 

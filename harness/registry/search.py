@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from harness.registry.config import Config, Fraction, Positive, classes_in
+from harness.registry.config import Config, Fraction, Positive, classes_in, is_data
 from harness.registry.errors import InputError
 from harness.registry.notation import parse_settings
 
@@ -23,6 +23,9 @@ class Range:
         if not (0 if self.log else -math.inf) < self.low < self.high < math.inf:
             raise InputError(f"A range goes from low to high, above 0 if it is logarithmic, not {self}.")
 
+    def suits(self, value: object) -> bool:
+        return isinstance(value, int | float) and (value > 0 or not self.log)
+
     def __str__(self) -> str:
         return f"{'log:' * self.log}{self.low:g}..{self.high:g}"
 
@@ -32,7 +35,7 @@ class Choice:
     values: tuple[Any, ...]
 
     def __init__(self, *values: Any) -> None:
-        if not values or any(classes_in(values)):
+        if not (values and is_data(values)) or any(classes_in(values)):
             raise InputError("A choice is among numbers, text, None or tuples. To compare parts, make them variants.")
         object.__setattr__(self, "values", tuple(dict.fromkeys(values)))
 
@@ -46,13 +49,13 @@ Discount = Annotated[Fraction, Choice(0.9, 0.95, 0.98, 0.99, 0.995)]
 
 
 def declared_space(config: Config, prefix: str = "") -> Iterator[tuple[str, Range | Choice]]:
-    """Without the terms that are off, or that hold something other than a number where a range is declared."""
+    """Without the terms that are off, or whose value no such range could hold."""
     for name, value in config:
         if isinstance(value, Config):
             yield from declared_space(value, f"{prefix}{name}.")
         elif value is not None:
             for mark in type(config).model_fields[name].metadata:
-                if isinstance(mark, Choice) or (isinstance(mark, Range) and isinstance(value, int | float)):
+                if isinstance(mark, Choice) or (isinstance(mark, Range) and mark.suits(value)):
                     yield prefix + name, mark
 
 

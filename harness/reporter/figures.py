@@ -51,7 +51,7 @@ def diagnostic_curves(curves: pd.DataFrame, scores: Scores) -> Images:
                 axes.set_yscale("log")
                 axes.minorticks_off()
                 axes.yaxis.set_major_formatter("{x:g}")
-            axes.set_title(env, fontsize="medium", y=1)
+            axes.set_title(str(env), fontsize="medium", y=1)
             axes.set(xlabel="steps", ylabel=name)
         return finish(figure, look)
 

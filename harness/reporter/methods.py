@@ -28,7 +28,7 @@ def _design(runs: Runs) -> Iterator[str]:
         yield f"The differences from it were: {'; '.join(changes)}."
     for study in manifest.studies:
         ranges = ", ".join(f"{path} in {where}" for path, where in study.space.items())
-        yield f"{study.variant} was tuned by TPE on other seeds, with {len(study.candidates)} candidates: {ranges}."
+        yield f"{study.variant} was tuned by Optuna on other seeds, with {len(study.candidates)} candidates: {ranges}."
     if sources := [summary.source for summary in runs.summaries.values() if summary.source]:
         yield f"{len(sources)} runs were imported, from {_listed(sources)}."
 
@@ -54,7 +54,7 @@ def _compute(runs: Runs) -> Iterator[str]:
         hours = sum(summary.cpu_seconds or 0 for summary in own) / 3600
         processors = (summary.provenance["hardware"]["cpu"] for summary in own)
         gpu = ", with a GPU" * any(summary.trial["device"] != "cpu" for summary in own)
-        yield f"Training took {hours:.3g} CPU hours on {_listed(processors)}{gpu}, using {_listed(versions)}."
+        yield f"These runs took {hours:.3g} CPU hours on {_listed(processors)}{gpu}, using {_listed(versions)}."
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -39,7 +39,15 @@ def p_values(pairs: Sequence[tuple[ByEnv, ByEnv]]) -> Sample:
             as_far += (np.abs(relabelled @ scores) >= observed).sum(0)
             total += len(relabelled)
         found[numbers] = as_far / total
+        if any(first != second for first, second in sizes):
+            # With unequal counts, relabelling takes a wider spread on the smaller side for another mean.
+            found[numbers] = np.fmax(found[numbers], [_welch_p(*pairs[number]) for number in numbers])
     return found
+
+
+def _welch_p(first: ByEnv, second: ByEnv) -> float:
+    gap, error, freedom = _with_error([*first, *second], _signs(len(first)))
+    return 2 * float(scipy.stats.t.sf(abs(gap) / error, freedom)) if error > 0 else math.nan
 
 
 def _relabellings(sizes: Sizes, weights: list[Sample], shuffles: int) -> Iterator[Sample]:
@@ -69,15 +77,18 @@ def holm(p: Sample) -> Sample:
 
 def contrast(samples: Sequence[Sample], weights: Sequence[float]) -> tuple[float, float, float]:
     """The weighted sum of the samples' means, and its t interval with Satterthwaite's degrees of freedom."""
+    estimate, error, freedom = _with_error(samples, weights)
+    half = error and error * float(scipy.stats.t.ppf((1 + CONFIDENCE) / 2, freedom))
+    return estimate, estimate - half, estimate + half
+
+
+def _with_error(samples: Sequence[Sample], weights: Sequence[float]) -> tuple[float, float, float]:
     estimate = float(np.dot(weights, [sample.mean() for sample in samples]))
     sizes = np.array([len(sample) for sample in samples])
     if sizes.min() < 2:
         return estimate, math.nan, math.nan
     variances = np.square(weights) * [sample.var(ddof=1) for sample in samples] / sizes
-    if not variances.any():
-        return estimate, estimate, estimate
-    half = scipy.stats.t.ppf((1 + CONFIDENCE) / 2, _freedom(variances, sizes)) * math.sqrt(variances.sum())
-    return estimate, estimate - float(half), estimate + float(half)
+    return estimate, math.sqrt(variances.sum()), _freedom(variances, sizes) if variances.any() else math.nan
 
 
 def _freedom(variances: Sample, sizes: Any) -> Any:
@@ -85,7 +96,11 @@ def _freedom(variances: Sample, sizes: Any) -> Any:
 
 
 def difference(first: ByEnv, second: ByEnv) -> tuple[float, float, float]:
-    return contrast([*first, *second], np.repeat([1 / len(first), -1 / len(first)], len(first)).tolist())
+    return contrast([*first, *second], _signs(len(first)))
+
+
+def _signs(envs: int) -> list[float]:
+    return [1 / envs] * envs + [-1 / envs] * envs
 
 
 def probability_of_improvement(first: ByEnv, second: ByEnv) -> float:

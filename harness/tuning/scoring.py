@@ -13,8 +13,8 @@ from harness.registry.errors import InputError
 from harness.store.records import Summary
 from harness.store.results import Results
 
-# Below a random policy by as much as the best is above it.
-DIVERGED = -1.0
+# Finished runs are floored, so that diverging is always worse.
+FLOOR, DIVERGED = -1.0, -2.0
 
 
 class CrashError(Exception):
@@ -68,7 +68,7 @@ class Scorer:
         envs, values = self.plan.manifest.envs, []
         for position, job in enumerate(jobs):
             (low, high), score = self.anchors[envs[position % len(envs)].name], self._score(job)
-            values.append(DIVERGED if score is None else (score - low) / (high - low))
+            values.append(DIVERGED if score is None else max(FLOOR, (score - low) / (high - low)))
         return fmean(values)
 
     def _score(self, job: TrialJob) -> float | None:

@@ -53,6 +53,8 @@ def _widened(path: str, where: Range | Choice, default: Any) -> Range | Choice:
         return Choice(*where.values, default)
     if type(default) not in (int, float):
         raise InputError(f"{path} is {default!r}, so a range has no default to start from. Give it one with --set.")
+    if where.log and default <= 0:
+        raise InputError(f"{path} is {default}, which a logarithmic range cannot hold.")
     return Range(min(where.low, default), max(where.high, default), where.log)
 
 

@@ -5,6 +5,7 @@ an interruption the same history proposes the same candidates, whose finished tr
 """
 
 import warnings
+from statistics import median
 from typing import Any
 
 import optuna
@@ -17,6 +18,15 @@ from harness.tuning.spaces import Search
 
 _RANDOM_START, _BEFORE_PRUNING = 8, 4
 _TRIES_BY_TPE, _TRIES = 10, 500
+
+
+class _BelowMedian(optuna.pruners.BasePruner):
+    """By the latest value. Optuna's own median pruner goes by the best so far, which one lucky seed would protect."""
+
+    def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
+        step, value = max(trial.intermediate_values.items())
+        earlier = [one.intermediate_values[step] for one in study.get_trials(False, [TrialState.COMPLETE])]
+        return len(earlier) >= _BEFORE_PRUNING and value < median(earlier)
 
 
 class Study:
@@ -35,7 +45,7 @@ class Study:
         self._live = optuna.create_study(
             direction="maximize",
             sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_START),
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=_BEFORE_PRUNING),
+            pruner=_BelowMedian(),
         )
         self._live.add_trials(self.finished)
         if not self.finished:

@@ -10,6 +10,7 @@ import optuna
 from filelock import FileLock
 
 from harness.executor.trials import TrialJob
+from harness.registry.errors import InputError
 from harness.registry.experiment import MAX_TRIALS
 from harness.registry.fingerprint import digest
 from harness.store.records import StudyRecord
@@ -42,9 +43,14 @@ class Tuner:
         """For each variant, its study and the winner's changes."""
         with self._studies(name, searches) as studies:
             self.scorer.anchors |= next(filter(None, (one.stored.user_attrs.get("anchors") for one in studies)), {})
-            wave = max(_AT_A_TIME, self.cores // (len(self.scorer.plan.manifest.envs) * len(studies)))
-            while contenders := [one for study in studies for one in self._next(study, wave, total)]:
-                self._race(contenders, pruning=any(study.finished for study in studies))
+            for study in studies:
+                if (held := len(study.finished)) > total:
+                    raise InputError(f"The study of {study.label} has {held} candidates already. Give --trials {held}.")
+            while contenders := [one for study in studies for one in self._next(study, total)]:
+                # The first fix the anchors. And with a core for every trial, waiting to prune saves no time.
+                if not self.scorer.anchors or sum(len(one.jobs) for one in contenders) <= self.cores:
+                    self.scorer.finish([one.jobs for one in contenders])
+                self._race(contenders)
                 for study in studies:
                     study.stored.set_user_attr("anchors", self.scorer.anchors)
                 for one in contenders:
@@ -80,20 +86,22 @@ class Tuner:
             "scoring": digest([manifest.score, [(env.name, env.fixed_anchors) for env in manifest.envs]]),
         }
 
-    def _next(self, study: Study, wave: int, total: int) -> Iterator[_Contender]:
-        for number, trial in enumerate(study.propose(min(wave, total - len(study.finished))), len(study.finished)):
+    def _next(self, study: Study, total: int) -> Iterator[_Contender]:
+        for number, trial in enumerate(
+            study.propose(min(_AT_A_TIME, total - len(study.finished))), len(study.finished)
+        ):
             yield _Contender(study, trial, self._trials(study, number, trial.params, SEARCH_SEEDS))
 
     def _trials(self, study: Study, number: int, params: Mapping[str, Any], first_seed: int) -> list[TrialJob]:
         seeds, title = range(first_seed, first_seed + self.seeds), f"{study.label}, candidate {number}"
         return self.scorer.trials(study.label, study.search.changes(params), seeds, title)
 
-    def _race(self, contenders: Sequence[_Contender], *, pruning: bool) -> None:
+    def _race(self, contenders: Sequence[_Contender]) -> None:
         """A seed at a time, dropping whoever is below the median of the earlier candidates."""
         for seeds in range(1, self.seeds + 1):
             left = [one for one in contenders if one.value is not None]
             so_far = [one.jobs[: len(one.jobs) // self.seeds * seeds] for one in left]
-            self.scorer.finish(so_far if pruning else [one.jobs for one in left])
+            self.scorer.finish(so_far)
             for one, jobs in zip(left, so_far, strict=True):
                 one.value = self.scorer.value(jobs)
                 one.trial.report(one.value, seeds)

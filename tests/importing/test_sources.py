@@ -8,6 +8,7 @@ from stored import store
 from harness import InputError, load_results
 from harness.importing.csv_files import read_anchors, read_runs
 from harness.importing.monitor_logs import read_logs
+from harness.store.results import Results
 
 CLEAN = "variant,env,seed,score\nNA,E,0,1234.5\n0.10,E,1,-0.25\nNone é,E,2,7\n"
 HEAD = "variant,env,seed,score\n"
@@ -59,10 +60,12 @@ def test_a_lone_mark_is_a_decimal_one_where_the_delimiter_says_so(row, score):
         ("variant,env,seed,reward\na,E,0,1", "needs score"),
         ("variant,env,seed,score,Score\na,E,0,1,2", "two columns named score"),
         (HEAD, "no rows"),
+        ('variant,env,seed,score,note\na,E,0,1,"again\nb,E,0,2,\n', "row 2: .* quote left open"),
+        ("variant,env,seed,score,\na,E,0,12,5", "row 2: it has more cells"),
         (CLEAN.encode("cp1252"), "not text in UTF-8"),
         (HEAD + "\x1b[31ma,E,0,1", "row 2: the variant .* has control characters"),
         (EPISODES + "a,E,0,5,1\na,E,0,9,2\n" * 2, "row 4: every episode"),
-        (EPISODES + "".join(f"a,E,0,{step % 5},{step}\n" for step in range(10)), "row 7: the steps of a on E, seed 0"),
+        (EPISODES + "".join(f"a,E,0,{step % 5},{step}\n" for step in range(12)), "row 7: the steps of a on E, seed 0"),
     ],
 )
 def test_a_fault_is_named_with_its_row(content, cause):
@@ -82,6 +85,24 @@ def test_episodes_are_scored_on_the_last_hundred_in_order_of_step(harness):
     assert harness("report", "runs.csv", "--anchors", file("env,random\nE,0", "a.csv")).returncode == 0
     runs = load_results("runs").runs
     assert runs[["variant", "steps", "score", "normalized"]].iloc[0].tolist() == ["=x", 1500, 100.5, 100.5 / 200]
+
+
+def test_episodes_that_end_on_one_step_count_alike():
+    (run,) = read_runs(file(EPISODES + "".join(f"a,E,0,200,{n}\n" for n in range(301))))
+    assert run.summary(200, 0).training_score == 150
+
+
+def test_a_misspelt_anchor_is_pointed_out(harness):
+    store({"a": {"E": [1], "F": [1]}}, {"E": 0, "F": 0}, threshold=0.9)
+    harness("report", "study", "--anchors", file("env,random\nE,-1\nf,-1"), "--name", "kept")
+    assert load_results("kept").notes[0] == "The anchors given have no row for F. Unused: f."
+    assert Results("results").manifest("kept").threshold == 0.9
+
+
+def test_folders_of_one_name_are_two_variants():
+    for rate in ("high", "low"):
+        monitor(f"logs/{rate}/ppo/Pendulum-v1_1", 0, 0, [])
+    assert [run.variant for run in read_logs(Path("logs"))] == ["high/ppo", "low/ppo"]
 
 
 def monitor(folder, number, start, rows, env="Pendulum-v1"):

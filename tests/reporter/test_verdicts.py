@@ -74,6 +74,12 @@ def test_false_verdicts_stay_within_the_level(envs, seeds):
     assert 0 < false <= scipy.stats.binom.ppf(0.99, 600, significance.LEVEL)
 
 
+def test_few_wide_runs_against_many_narrow_ones_get_no_more_false_verdicts():
+    rng = np.random.default_rng(0)
+    pairs = [([rng.normal(0, 3, 3)], [rng.normal(0, 1, 20)]) for _ in range(600)]
+    assert (significance.p_values(pairs) <= 0.05).sum() <= scipy.stats.binom.ppf(0.99, 600, 0.05)
+
+
 def test_the_seeds_to_settle_are_those_of_the_textbook():
     # A difference of one standard deviation takes 17 in each group, and one of half takes 64.
     needed = [

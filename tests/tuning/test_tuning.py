@@ -23,7 +23,7 @@ from harness.tuning.tuner import Tuner
 RATE_ALONE = ["gamma=off", "objective.epsilon=off", "advantage.lam=off"]
 
 
-def search(total, asked=RATE_ALONE, folder="results", stop_after=math.inf, seeds=3):
+def search(total, asked=RATE_ALONE, folder="results", stop_after=math.inf, seeds=3, cores=1):
     """With a known function for training: the best rate is 0.001, and one over 0.004 diverges."""
     results, trained = Results(folder), []
     plan = make_plan(Experiment(variants={"a": TINY_PPO}, envs="CartPole-v1", steps=100), "study")
@@ -41,7 +41,7 @@ def search(total, asked=RATE_ALONE, folder="results", stop_after=math.inf, seeds
             save(results.summary_path(job.key), summary(job.key, 3 - abs(math.log10(rate) + 3), status=status))
         return 0
 
-    tuner = Tuner(Scorer(plan, results, train), seeds, 1, lambda text: None)
+    tuner = Tuner(Scorer(plan, results, train), seeds, cores, lambda text: None)
     ((study, changes),) = tuner.tune("study", searches({"a": [TINY_PPO]}, (), (), parse_space(asked)), total)
     return SimpleNamespace(candidates=study.candidates, changes=changes, trained=trained, study=study)
 
@@ -53,7 +53,7 @@ def test_the_search_starts_at_the_defaults_prunes_and_finds_the_best():
     pruned = sum(one.state == "pruned" for one in found.candidates)
     assert pruned > 0
     assert len(found.trained) == 3 * (20 - pruned) + pruned + 3 * 3
-    assert {one.value for one in found.candidates if one.settings["learning_rate"] > 4e-3} == {-1}
+    assert {one.value for one in found.candidates if one.settings["learning_rate"] > 4e-3} == {-2}
     assert min(trial.seed for trial in found.trained) > 100_000
     assert found.study.importance == {"learning_rate": 1}
 
@@ -63,10 +63,12 @@ def test_a_study_continues_to_its_total_as_if_unbroken():
         search(8, stop_after=14)
     stored = optuna.load_study(study_name="a", storage="sqlite:///results/_studies/study.db")
     assert [trial.state.name for trial in stored.trials] == ["COMPLETE"] * 4
-    assert search(8).candidates == search(8, folder="unbroken").candidates
+    assert search(8).candidates == search(8, folder="unbroken", cores=64).candidates
     rates = [one.settings["learning_rate"] for one in search(11).candidates]
     assert len(set(rates)) == len(rates) == len(stored.trials) == 11
     assert search(11).trained == []
+    with pytest.raises(InputError, match="has 11 candidates already"):
+        search(9)
     with pytest.raises(InputError, match="began with other seeds"):
         search(12, seeds=2)
 
