@@ -113,8 +113,12 @@ def write_report(results: Results, experiment: str | Manifest) -> Report:
 
 
 def _figures(runs: Runs, report: Report) -> Iterator[Images]:
-    measure = f"{report.manifest.score} return"
-    yield learning_curves(report.curves, report.scores, measure)
+    curves = report.curves
+    if runs.manifest.score == "evaluation" and all(len(one.evaluations) < 2 for one in runs.summaries.values()):
+        runs = replace(runs, manifest=runs.manifest.model_copy(update={"score": "training"}))  # a point is no curve
+        curves = runs.curves()
+    measure = f"{runs.manifest.score} return"
+    yield learning_curves(curves, report.scores, measure)
     yield learning_curves(runs.curves_by_seconds(), report.scores, measure, "seconds")
     yield profiles(report.scores)
     yield diagnostic_curves(runs.diagnostics(MOST_VARIANTS, _DIAGNOSED_ENVS), report.scores)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from harness.reporter.drawing import COLORS, Images, finish, panels, styled
 from harness.reporter.sections import Section
@@ -101,6 +101,7 @@ def _slices(records: Sequence[StudyRecord]) -> Images:
                 axes.set_xticks(range(len(choices)), list(map(str, choices)))
             elif where.startswith("log:"):
                 axes.set_xscale("log")
+                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(places) < 30 * min(places) else (1,)))
                 axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
             _scatter(axes, study, places)
             axes.set(title=study.variant, xlabel=path, ylabel="value")

@@ -88,7 +88,7 @@ def answer(section: Section | None, baseline: str) -> list[str]:
     openings = {
         BETTER: f"Better than {baseline}",
         WORSE: f"Worse than {baseline}",
-        OPEN: f"These seeds cannot yet tell from {baseline}",
+        OPEN: f"Not yet told apart from {baseline}",
         IDENTICAL: f"Bit for bit the same as {baseline}",
     }
     named = section.rows.sort_values("difference", ascending=False).groupby("verdict")["variant"].agg("; ".join)
