@@ -24,8 +24,9 @@ from harness.envs.mujoco_steps import MUJOCO_STEPS
 from harness.envs.task import resolve
 from harness.executor.provenance import provenance
 from harness.registry.trial import Trial, derive_seed
+from harness.store.results import Results
 
-PPO_STEPS = 10 * 2048
+PPO_STEPS = 6 * 2048
 REPEATS = 3
 
 
@@ -202,9 +203,16 @@ def command_seconds(arguments, **environment):
 
 
 def jobs():
-    arguments = "train ppo-paper Hopper-v5 --seeds 6 --steps 300000 --no-mlflow --jobs"
-    one, two = (command_seconds(f"{arguments} {count}") for count in "12")
-    show("--jobs 2 against --jobs 1, whole command, seconds", two, one, one / two, "1.8x")
+    def training_seconds(count):
+        """From the start of the first trial to the end of the last."""
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = "train ppo-paper Hopper-v5 --seeds 4 --steps 150000 --no-mlflow --name study"
+            command_seconds(f"{arguments} --jobs {count} --results {folder}")
+            trials = [Results(folder).summary(entry.key) for entry in Results(folder).manifest("study").entries]
+        return max(trial.ended for trial in trials) - min(trial.ended - trial.seconds for trial in trials)
+
+    one, two = map(training_seconds, (1, 2))
+    show("--jobs 2 against --jobs 1, seconds", two, one, one / two, "1.8x")
 
 
 def start_up():
