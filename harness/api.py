@@ -1,19 +1,23 @@
-"""What the commands do, for a script or a notebook."""
+"""What the commands do, for a script or a notebook.
+
+Each function imports what it needs, or `from harness import *` would bring pandas into every trial.
+"""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-import pandas as pd
-
 from harness.registry.experiment import Experiment
 from harness.registry.loading import find_experiment, load_experiment
-from harness.reporter.report import Report, build_report
-from harness.reporter.runs import Runs
 from harness.store.results import Results
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from harness.executor.policies import Policy
+    from harness.reporter.report import Report
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,9 @@ def run_experiment(
 
 def load_results(name: str, *, results: Path | str = "results") -> Frames:
     """It writes nothing."""
+    from harness.reporter.report import build_report
+    from harness.reporter.runs import Runs
+
     folder = Results(results)
     return _frames(build_report(folder, Runs.load(folder, name)))
 
@@ -64,7 +71,7 @@ def load_policy(
     *,
     results: Path | str = "results",
     experiment: Experiment | Path | str | None = None,
-) -> "Policy":
+) -> Policy:
     """By default the baseline's first. `experiment` is needed where the trial used your own code or options."""
     import harness.algorithms.presets  # noqa: F401 (defines the classes that records name)
     from harness.executor.policies import stored_policy
@@ -74,6 +81,8 @@ def load_policy(
 
 
 def _frames(report: Report) -> Frames:
+    import pandas as pd
+
     tables = report.tables()
     verdicts = tables.get("verdicts", pd.DataFrame())
     return Frames(tables["runs"], tables["table"], tables["anchors"], verdicts, report.curves, report.notes)
