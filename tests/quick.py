@@ -21,7 +21,7 @@ _QUICK = {
         2500,
     ),
     # Its clip holds the policy near those that filled the memory.
-    VPPO: ({**_REPLAY, "learning_rate": 0.003, "value_layers": (16,), "memory.size": 120}, 800),
+    VPPO: ({**_REPLAY, "learning_rate": 0.003, "value_layers": (16,), "memory.size": 120, "clip": 0.3}, 1500),
     DQN: ({**_REPLAY, "learning_rate": 0.02, "update_interval": 2}, 800),
     SAC: ({**_REPLAY, "learning_rate": 0.003}, 1200),
 }
