@@ -21,7 +21,7 @@ _QUICK = {
         2500,
     ),
     # Its clip holds the policy near those that filled the memory.
-    VPPO: ({**_REPLAY, "learning_rate": 0.003, "value_layers": (16,), "memory.size": 120, "clip": 0.3}, 1500),
+    VPPO: ({**_REPLAY, "learning_rate": 0.003, "value_layers": (16,), "memory.size": 120}, 800),
     DQN: ({**_REPLAY, "learning_rate": 0.02, "update_interval": 2}, 800),
     SAC: ({**_REPLAY, "learning_rate": 0.003}, 1200),
 }
@@ -45,6 +45,6 @@ def quick(name):
         )
     if name == "gorila":
         changes |= _REPLAY | {"memory.warm_up": 40}
-    if name == "vppo":
-        changes |= {"policy_layers": (16,)}
+    if name == "vppo":  # with two narrow ReLU layers, some seeds stall
+        changes |= {"network.hidden": (64,), "policy_layers": (64,)}
     return config.replace(changes), steps

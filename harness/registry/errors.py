@@ -3,12 +3,16 @@
 import difflib
 import signal
 import site
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
-INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_LENT = [
+    place for place in sys.path if Path(place).name in ("site-packages", "dist-packages")
+]  # by another environment
+INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), *_LENT)
 _NOT_USERS = (*INSTALLED, f"{Path(__file__).parents[1]}/", "<")
 
 
