@@ -22,9 +22,10 @@ class Clock(event.Listener):
     def cpu_seconds(self) -> float:
         return self._cpu + (0 if self._pauses else time.process_time())
 
-    def add_cpu_seconds(self, seconds: float) -> None:
-        """Those of another process of the trial."""
-        self._cpu += seconds
+    def add(self, *, seconds: float = 0, cpu_seconds: float) -> None:
+        """Those of other processes of the trial."""
+        self._wall += seconds
+        self._cpu += cpu_seconds
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -43,7 +43,7 @@ class RemoteActor:
     def fill(self, row: int, stop: int) -> list[Episode]:
         """Waits for the rows that `start` asked for."""
         episodes, cpu_seconds = self._child.receive()
-        self._clock.add_cpu_seconds(cpu_seconds)
+        self._clock.add(cpu_seconds=cpu_seconds)
         return list(episodes)
 
     def state_dict(self) -> State:

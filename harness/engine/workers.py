@@ -4,11 +4,12 @@ A worker's life is a generator that yields after each update, which is where oth
 """
 
 import mmap
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -87,7 +88,8 @@ def run_workers(run: Run, work: Work, count: int, mode: Mode) -> None:
         if mode == "interleaved":
             _interleave(run, [work(worker) for worker in workers], steps)
         else:
-            _in_processes(run, work, workers, steps)
+            with run.clock.paused():  # the workers time their own laps
+                _in_processes(run, work, workers, steps)
     finally:
         run.steps = steps.total
 
@@ -105,42 +107,70 @@ def _interleave(run: Run, lives: list[Iterator[None]], steps: _Tally) -> None:
 
 def _in_processes(run: Run, work: Work, workers: list[Worker], steps: _Tally) -> None:
     """Workers go freely until the next stop: an evaluation, a report of progress, or one's need to be alone."""
-    stop, children = _Tally(1).cells, []
+    lap, children = _Lap(len(workers)), []
     for worker in workers:
-        with run.clock.paused():
-            children.append(Child(f"worker {worker.number}", _Life(work, worker, steps, stop).serve))
-            run.cleanup.callback(children[-1].close)
+        children.append(Child(f"worker {worker.number}", _Life(work, worker, steps, lap).serve))
+        run.cleanup.callback(children[-1].close)
     run.state.things += map(_Remote, children)
     wanted, living = dict.fromkeys(children, "wait"), list(children)
     while living:
-        with run.clock.paused():
-            for child in living:
-                while wanted[child] == "alone":
-                    child.send("go")
-                    wanted[child] = _hear(run, child)
+        for child in living:
+            while wanted[child] == "alone":
+                lap.begin([child], stop=0)
+                wanted[child] = _hear(run, child).wanted
         run.reach(steps.total)
         if set(wanted.values()) == {"rest"}:
             run.pause(repeats=False)
-        stop[0], busy = min(run.next_stop, run.steps + _STEPS_BETWEEN_RESTS), list(living)
-        for child in busy:
-            child.send("go")
+        busy, reports = list(living), []
+        lap.begin(busy, stop=min(run.next_stop, run.steps + _STEPS_BETWEEN_RESTS))
         while busy:
             busy.remove(child := first_to_speak(busy))
-            wanted[child] = _hear(run, child)
-            if wanted[child] == "alone":
-                stop[0] = 0
-            elif wanted[child] == "end":
+            reports.append(report := _hear(run, child))
+            wanted[child] = report.wanted
+            if report.wanted == "end":
                 living.remove(child)
-    with run.clock.paused():
+        seconds = max(report.ended for report in reports) - min(report.began for report in reports)
+        run.clock.add(seconds=seconds, cpu_seconds=sum(report.cpu_seconds for report in reports))
+    for child in children:
+        child.close(SECONDS_TO_CLOSE)
+
+
+def _hear(run: Run, child: Child) -> "_Report":
+    report: _Report = child.receive()
+    run.history.absorb(report.history)
+    run.state.is_complete = report.is_complete
+    return report
+
+
+class _Report(NamedTuple):
+    """A worker's, at the end of a lap."""
+
+    wanted: Literal["rest", "alone", "wait", "end"]
+    history: History
+    is_complete: bool
+    began: float
+    ended: float
+    cpu_seconds: float
+
+
+class _Lap:
+    """The stretch from one stop to the next, in shared memory.
+
+    A sleeping core can take as long to wake as a lap lasts. So workers set off together, once all are awake.
+    """
+
+    def __init__(self, workers: int) -> None:
+        self.stop, self._runners, self._awake = _Tally(1).cells, _Tally(1).cells, _Tally(workers)
+
+    def begin(self, children: list[Child], stop: int) -> None:
+        self.stop[0], self._runners[0] = stop, self._awake.total + len(children)
         for child in children:
-            child.close(SECONDS_TO_CLOSE)
+            child.send("go")
 
-
-def _hear(run: Run, child: Child) -> str:
-    wanted, history, cpu_seconds, run.state.is_complete = child.receive()
-    run.history.absorb(history)
-    run.clock.add_cpu_seconds(cpu_seconds)
-    return str(wanted)
+    def line_up(self, number: int, parent: Connection) -> None:
+        self._awake.cells[number] += 1
+        while self._awake.total < self._runners[0] and not parent.poll():  # which is true once the parent has gone
+            os.sched_yield()
 
 
 class _Remote:
@@ -164,20 +194,20 @@ class _Life(Clock):
     Building an update needs that most: it tries the update out on the shared weights, and then puts them back.
     """
 
-    def __init__(self, work: Work, worker: Worker, steps: _Tally, stop: memoryview) -> None:
+    def __init__(self, work: Work, worker: Worker, steps: _Tally, lap: _Lap) -> None:
         super().__init__()
-        self._work, self._worker, self._steps, self._stop = work, worker, steps, stop
+        self._work, self._worker, self._steps, self._lap = work, worker, steps, lap
         self._is_serving = False
 
     def serve(self, parent: Connection) -> None:
         self._parent, worker = parent, self._worker
         worker.clock, worker.history, worker.cleanup = self, History(worker.budget), ExitStack()
         worker.state = Kept(worker)
-        parent.recv()
         with global_generators(worker.seed, f"worker {worker.number}"), worker.cleanup, self.running():
-            self._is_serving, self._cpu_told = True, time.process_time()
+            self._is_serving = True
+            self._wait_for_lap()
             for _ in self._work(worker):
-                if self._stop[0] <= self._steps.total < worker.budget:
+                if self._lap.stop[0] <= self._steps.total < worker.budget:
                     self._tell("rest")
             self._is_serving = False
             self._tell("end")
@@ -185,17 +215,23 @@ class _Life(Clock):
     def _shift(self, pauses: int) -> None:
         self._pauses += pauses
         if self._is_serving and (self._pauses, pauses) == (1, 1):
+            self._lap.stop[0] = 0
             self._tell("alone")
         elif self._is_serving and self._pauses == 0:
-            self._cpu_told = time.process_time()
             self._tell("wait")
 
-    def _tell(self, wanted: str) -> None:
+    def _tell(self, wanted: Literal["rest", "alone", "wait", "end"]) -> None:
+        times = self._began, time.perf_counter(), time.process_time() - self._cpu_began
         history, self._worker.history = self._worker.history, History(self._worker.budget)
+        self._parent.send(_Report(wanted, history, self._worker.state.is_complete, *times))
+        if wanted != "end":
+            self._wait_for_lap()
+
+    def _wait_for_lap(self) -> None:
         kept = self._worker.state
-        self._parent.send((wanted, history, time.process_time() - self._cpu_told, kept.is_complete))
-        while wanted != "end" and (order := self._parent.recv()) != "go":
+        while (order := self._parent.recv()) != "go":
             if order != "capture":
                 kept.restore(order)
             self._parent.send(kept.capture() if order == "capture" else None)
-        self._cpu_told = time.process_time()
+        self._lap.line_up(self._worker.number, self._parent)
+        self._began, self._cpu_began = time.perf_counter(), time.process_time()

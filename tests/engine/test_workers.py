@@ -10,7 +10,7 @@ from support import run, weights
 from torch import nn
 
 from harness import A2C, A3C, MLP, Evaluation
-from harness.engine.children import WorkerError
+from harness.engine.children import Child, WorkerError
 from harness.engine.optimizers import Adam, Momentum, RMSProp
 from harness.envs.known_answers import Endless, Eventful
 from harness.parts.asynchronous import Replica
@@ -85,6 +85,31 @@ def test_interleaved_gradients_are_as_stale_as_there_are_other_workers(workers):
         "staleness"
     ]
     assert staleness[workers:, 1].mean() == pytest.approx(workers - 1, abs=0.05)
+
+
+NOW = multiprocessing.Value("d")
+
+
+def _pass_time():
+    with NOW.get_lock():
+        NOW.value += 1
+
+
+class Ticking(Endless):
+    def step(self, action):
+        _pass_time()
+        return super().step(action)
+
+
+def test_the_clock_has_the_workers_laps_and_nothing_of_the_stops_between(monkeypatch):
+    def wake_slowly(child, message, send=Child.send):
+        _pass_time()
+        send(child, message)
+
+    monkeypatch.setattr(Child, "send", wake_slowly)
+    monkeypatch.setattr("time.perf_counter", lambda: NOW.value)
+    outcome = run(SMALL, Ticking, 300, evaluation=Evaluation(episodes=1, every=100))
+    assert outcome.seconds == outcome.steps
 
 
 class Noting(Endless):
