@@ -25,7 +25,7 @@ from harness.store.results import Results, save
 _RUN_COLUMNS = "variant env seed status steps episodes score normalized eval_score seconds key"
 _MORE_RUN_COLUMNS = "training_score cpu_seconds cause mean_return workers mode area steps_to_threshold"
 _FIGURES = ("curves", "curves-by-seconds", "profiles", "diagnostics")
-_STEMS = (verdicts.STEM, effects.STEM, other_scores.THRESHOLD_STEM, speed_up.STEM, robustness.STEM, wins.STEM)
+_STEMS = (verdicts.STEM, effects.STEM, other_scores.THRESHOLD_STEM, *speed_up.STEMS, robustness.STEM, wins.STEM)
 _SOME_REPORTS_HAVE = (PREFIX, *(f"{stem}." for stem in (*_STEMS, *_FIGURES, *studies.STEMS)))
 _DIAGNOSED_ENVS = 4
 
@@ -72,7 +72,7 @@ def build_report(results: Results, runs: Runs) -> Report:
     best = {env.name: env.fixed_anchors[1] for env in manifest.envs if env.fixed_anchors}
     scores = score(runs.frame(), list(manifest.variants), [env.name for env in manifest.envs], runs.random, best)
     scores = replace(scores, runs=other_scores.curve_scores(curves, scores, manifest.threshold))
-    sections = [effects.effects(scores), speed_up.speed_up(runs), wins.wins(runs), robustness.robustness(runs, scores)]
+    sections = [effects.effects(scores), *speed_up.sections(runs), wins.wins(runs), robustness.robustness(runs, scores)]
     measured = [present(title, rows) for title, rows in runs.measurements().items()]
     details = [other_scores.other_scores(scores), other_scores.steps_to_threshold(runs, scores)]
     damage = [f"{path} is damaged, and was taken as missing." for path in sorted(results.damaged)]

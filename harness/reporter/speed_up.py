@@ -13,8 +13,9 @@ from harness.reporter.statistics import CONFIDENCE, RESAMPLES, Sample
 from harness.reporter.tables import Table, number, with_interval
 from harness.store.records import Summary
 
-STEM = "speed-up"
-# A worker waits a little at each stop. Less of its core than this, and something else had the rest.
+STEMS = ("speed-up", "speed-up-by-env")
+_NOT_IN_FILES = ["family", "refusal"]
+# A worker waits a little for the others at each stop. Less of its core than this, and something else had the rest.
 _LEAST_CPU_SHARE = 0.8
 _CAPTION = (
     "Time and steps to the reference score are what all runs spent, up to their first evaluation that reached it or "
@@ -24,13 +25,48 @@ _CAPTION = (
 )
 
 
-def speed_up(runs: Runs) -> Section | None:
+def sections(runs: Runs) -> Iterator[Section]:
     frame = pd.DataFrame(_spent(runs))
     if frame.empty:
-        return None
-    rows, cells = [], []
-    for _, family in frame.groupby("family", sort=False):
-        method = common_name(list(family["variant"].unique()))
+        return
+    envs = {env.name: env.reference for env in runs.manifest.envs if env.reference is not None}
+    rows = list(_rows(frame))
+    cells = [
+        [
+            _label(row),
+            f"{row['reached']} of {row['runs']}",
+            *(number(row[name]) for name in ("steps_to_score", "steps_a_second")),
+            row["refusal"] or _shown(row, "measured"),
+            _shown(row, "projected"),
+        ]
+        for row in rows
+    ]
+    header = ["Method, workers, mode", "Reached", "Steps to it", "Steps a second", "Measured", "Projected"]
+    title = "Speed-up to a score of " + ", ".join(f"{reference:g} on {env}" for env, reference in envs.items())
+    table = Table(title, header, cells, [])
+    yield Section(STEMS[0], pd.DataFrame(rows).drop(columns=_NOT_IN_FILES), table, _CAPTION + _too_coarse(frame))
+    if len(envs) > 1:
+        yield _in_each_env(frame, list(envs))
+
+
+def _in_each_env(frame: pd.DataFrame, envs: list[str]) -> Section:
+    rows = [{"env": env, **row} for env in envs for row in _rows(frame, env)]
+    cells: dict[tuple[str, str], dict[str, str]] = {}
+    for row in rows:
+        if row["workers"] > 1:
+            shown = row["refusal"] or _shown(row, "measured" if row["mode"] == "processes" else "projected")
+            cells.setdefault((row["family"], _label(row)), {})[row["env"]] = shown
+    lines = [[label, *(by_env.get(env, "-") for env in envs)] for (_, label), by_env in cells.items()]
+    table = Table("Speed-up in each environment", ["Method, workers, mode", *envs], lines, [])
+    caption = "Measured for real processes, and projected for interleaved ones."
+    return Section(STEMS[1], pd.DataFrame(rows).drop(columns=_NOT_IN_FILES), table, caption)
+
+
+def _rows(frame: pd.DataFrame, env: str | None = None) -> Iterator[dict[str, Any]]:
+    """For each method, number of workers and mode: in one environment, or over all."""
+    for name, everywhere in frame.groupby("family", sort=False):
+        method = common_name(list(everywhere["variant"].unique()))
+        family = everywhere if env is None else everywhere[everywhere["env"] == env]
         for (workers, mode), team in family.groupby(["workers", "mode"]):
             alone, real = family[(family["workers"] == 1) & (family["mode"] == mode)], mode == "processes"
             is_timed = real and team["had_cores"].all()
@@ -42,24 +78,17 @@ def speed_up(runs: Runs) -> Section | None:
             nothing = np.full(3, np.nan)
             measured = _ratio(alone, team, "seconds") if is_timed and alone["had_cores"].all() else nothing
             projected = nothing if real else row["workers"] * _ratio(alone, team, "steps")
-            for name, values in (("measured", measured), ("projected", projected)):
-                row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
-            rows.append(row)
-            cells.append(
-                [
-                    f"{method}, {workers}, {mode}",
-                    f"{row['reached']} of {len(team)}",
-                    *(number(row[name]) for name in ("steps_to_score", "steps_a_second")),
-                    with_interval(*measured) if is_timed or not real else _why_untimed(team),
-                    with_interval(*projected),
-                ]
-            )
-    header = ["Method, workers, mode", "Reached", "Steps to it", "Steps a second", "Measured", "Projected"]
-    references = ", ".join(
-        f"{env.reference:g} on {env.name}" for env in runs.manifest.envs if env.reference is not None
-    )
-    table = Table(f"Speed-up to a score of {references}", header, cells, [])
-    return Section(STEM, pd.DataFrame(rows), table, _CAPTION + _too_coarse(frame))
+            for kind, values in (("measured", measured), ("projected", projected)):
+                row |= dict(zip((kind, f"{kind}_low", f"{kind}_high"), values, strict=True))
+            yield row | {"family": name, "refusal": _why_untimed(team) if real and not is_timed else None}
+
+
+def _label(row: dict[str, Any]) -> str:
+    return f"{row['method']}, {row['workers']}, {row['mode']}"
+
+
+def _shown(row: dict[str, Any], kind: str) -> str:
+    return with_interval(row[kind], row[f"{kind}_low"], row[f"{kind}_high"])
 
 
 def _too_coarse(frame: pd.DataFrame) -> str:

@@ -51,6 +51,25 @@ def test_interleaved_runs_only_project():
     assert report.notes[0].startswith("Workers were interleaved")
 
 
+def test_environments_that_disagree_are_shown_apart():
+    envs = [EnvEntry(name=name, steps=100, anchor=digest(name), reference=5) for name in "EF"]
+    scores = {
+        "A3C one": {"E": [timed(1, "interleaved", 60)], "F": [timed(1, "interleaved", 10)]},
+        "A3C four": {"E": [timed(4, "interleaved", 30)], "F": [timed(4, "interleaved", 80)]},
+        "A3C real one": {"E": [timed(1, "processes", 60)], "F": [timed(1, "processes", 60)]},
+        "A3C real two": {"E": [timed(2, "processes", 40)], "F": [timed(2, "processes", 40, cpu_share=0.5)]},
+    }
+    report = write_report(store(scores, {"E": 0, "F": 0}, envs=envs, score="evaluation"), "study")
+    assert report.sections[1].table.rows == [
+        ["A3C, 2, processes", "1.50", "busy in 1 of 1"],
+        ["A3C, 4, interleaved", "8.00", "0.50"],
+    ]
+    overall, apart = (
+        pd.read_csv(report.folder / f"{stem}.csv").query("workers == 4") for stem in ("speed-up", "speed-up-by-env")
+    )
+    assert (list(overall["projected"]), list(apart["env"]), list(apart["projected"])) == ([4.25], ["E", "F"], [8, 0.5])
+
+
 @pytest.mark.parametrize(
     ("crowding", "note", "cell"),
     [({"cores": 1}, "outnumbered the 1 cores", "too few cores"), ({"cpu_share": 0.5}, "too long", "busy in 1 of 1")],
