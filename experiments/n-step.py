@@ -5,7 +5,8 @@ The batch is 8 actors by 32 steps throughout. Monte Carlo needs whole episodes, 
 
 from harness import A2C, Experiment
 
-base = A2C(horizon=32)
+# The rate grows with the batch, from the preset's 5 steps: at the preset's rate, so few updates learn almost nothing.
+base = A2C(horizon=32, learning_rate=0.0007 * 32 / 5)
 
 experiment = Experiment(
     variants={
