@@ -5,9 +5,9 @@ from harness.store.records import Anchor, Entry, EnvEntry, Manifest, Summary
 from harness.store.results import Results, save
 
 
-def summary(key, score, seed=0, **changes):
+def summary(key, score, seed=0, algorithm=None, **changes):
     trial = {
-        "algorithm": {"class": "PPO", "gamma": 0.99, "objective": {"class": "Clip", "epsilon": 0.2}},
+        "algorithm": algorithm or {"class": "PPO", "gamma": 0.99, "objective": {"class": "Clip", "epsilon": 0.2}},
         "seed": seed,
         "steps": 100,
         "engine": "eager",

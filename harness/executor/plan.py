@@ -17,7 +17,7 @@ from harness.registry.config import Config, describe
 from harness.registry.errors import InputError, explain, unknown
 from harness.registry.experiment import Experiment
 from harness.registry.loading import ExperimentFile
-from harness.registry.notation import differences
+from harness.registry.notation import changes
 from harness.registry.settings import VARIABLES, find_compiler, seconds_from
 from harness.registry.trial import EngineName, Trial
 from harness.store.records import Entry, EnvEntry, Manifest
@@ -142,10 +142,8 @@ class _WeightLimit(torch.overrides.TorchFunctionMode):
 
 
 def _changes(experiment: Experiment, label: str) -> str:
-    by_env = {}
-    for env in experiment.envs:
-        config, baseline = (describe(experiment.config(name, env)) for name in (label, experiment.baseline_label))
-        by_env[env.name] = ", ".join(differences(config, baseline))
-    if len(set(by_env.values())) == 1:
-        return next(iter(by_env.values()))
-    return "; ".join(f"on {name}: {changes}" for name, changes in by_env.items() if changes)
+    configs, baselines = (
+        {env.name: describe(experiment.config(name, env)) for env in experiment.envs}
+        for name in (label, experiment.baseline_label)
+    )
+    return changes(configs, baselines)

@@ -57,6 +57,14 @@ def differences(config: Any, baseline: Any, path: str = "") -> Iterator[str]:
         yield f"{path}={spell(config)}" if path else config["class"]
 
 
+def changes(configs: dict[str, Any], baselines: dict[str, Any]) -> str:
+    """The differences of described configs by environment, said once if they are the same in all."""
+    by_env = {env: ", ".join(differences(config, baselines[env])) for env, config in configs.items()}
+    if len(set(by_env.values())) == 1:
+        return next(iter(by_env.values()))
+    return "; ".join(f"on {env}: {settings}" for env, settings in by_env.items() if settings)
+
+
 def flatten(described: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Each setting of a described config by its dotted path."""
     for name, value in described.items():

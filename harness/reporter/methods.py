@@ -1,8 +1,9 @@
 """A paragraph for a paper's methods section, from the records alone."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
-from harness.registry.notation import spell
+from harness.registry.notation import changes, spell
 from harness.reporter.notes import method
 from harness.reporter.runs import Runs
 from harness.reporter.scores import Scores
@@ -18,19 +19,43 @@ def methods(runs: Runs, scores: Scores) -> str:
 def _design(runs: Runs) -> Iterator[str]:
     manifest = runs.manifest
     yield f"We ran {_listed(manifest.variants)} on {_listed(env.name for env in manifest.envs)}."
-    envs_by_config: dict[str, list[str]] = {}
-    for entry, summary in runs.summaries.items():
-        if entry.variant == manifest.baseline and not summary.source:
-            envs_by_config.setdefault(spell(summary.trial["algorithm"]), []).append(entry.env)
-    for config, envs in envs_by_config.items():
-        yield f"The baseline, {manifest.baseline}, was {config}{f' on {_listed(envs)}' * (len(envs_by_config) > 1)}."
-    if changes := [f"{label} ({change})" for label, change in manifest.variants.items() if change]:
-        yield f"The differences from it were: {'; '.join(changes)}."
+    yield from _settings(runs)
     for study in manifest.studies:
         ranges = ", ".join(f"{path} in {where}" for path, where in study.space.items())
         yield f"{study.variant} was tuned by Optuna on other seeds, with {len(study.candidates)} candidates: {ranges}."
     if sources := [summary.source for summary in runs.summaries.values() if summary.source]:
         yield f"{len(sources)} runs were imported, from {_listed(sources)}."
+
+
+def _settings(runs: Runs) -> Iterator[str]:
+    """One variant of each algorithm in full, the baseline first, and how that algorithm's others differ from it."""
+    manifest = runs.manifest
+    configs: dict[str, dict[str, Any]] = {label: {} for label in manifest.variants}
+    for entry, summary in runs.summaries.items():
+        if not summary.source:
+            configs[entry.variant][entry.env] = summary.trial["algorithm"]
+    differing: dict[str, dict[str, str]] = {manifest.baseline: {}}
+    firsts: dict[tuple[str, ...], str] = {}
+    for label, change in manifest.variants.items():
+        # Of a variant with another algorithm, the manifest has only that algorithm's name.
+        if {config["class"] for config in configs[label].values()} != {change}:
+            differing[manifest.baseline][label] = change
+        elif (first := firsts.setdefault((change, *configs[label]), label)) == label:
+            differing[label] = {}
+        else:
+            differing[first][label] = changes(configs[label], configs[first]) or "none"
+    for first, others in differing.items():
+        yield from _in_full(f"The baseline, {first}," if first == manifest.baseline else first, configs.get(first, {}))
+        if listed := [f"{label} ({change})" for label, change in others.items() if change]:
+            yield f"The differences from it were: {'; '.join(listed)}."
+
+
+def _in_full(name: str, configs: dict[str, Any]) -> Iterator[str]:
+    envs_by_config: dict[str, list[str]] = {}
+    for env, config in configs.items():
+        envs_by_config.setdefault(spell(config), []).append(env)
+    for spelled, envs in envs_by_config.items():
+        yield f"{name} was {spelled}{f' on {_listed(envs)}' * (len(envs_by_config) > 1)}."
 
 
 def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:

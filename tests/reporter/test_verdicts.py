@@ -141,3 +141,19 @@ def test_the_page_has_failed_runs_and_methods():
     facts = ["epsilon=0.2", "2 seeds of 100 steps", "1 had no score", "1 CPU hours on Abacus", "torch 9.9", "Holm"]
     assert [fact for fact in facts if fact not in report.methods] == []
     assert load_results("study").verdicts["variant"].tolist() == ["b"]
+
+
+def test_the_methods_give_the_settings_of_other_algorithms_than_the_baselines():
+    def runs(gamma_on_e, gamma_on_f):
+        gammas = {"E": gamma_on_e, "F": gamma_on_f}
+        return {env: [{"score": 1, "algorithm": {"class": "DQN", "gamma": gamma}}] for env, gamma in gammas.items()}
+
+    scores = {"q": runs(0.9, 0.9), "base": {"E": [1], "F": [1]}, "near": runs(0.5, 0.5), "mixed": runs(0.9, 0.7)}
+    scores |= {"own": {"E": [1], "F": [1]}, "unrun": {"E": [None], "F": [None]}}
+    changes = {"q": "DQN", "base": "", "near": "DQN", "mixed": "DQN", "own": "epochs=3", "unrun": "SAC"}
+    results = store(scores, {"E": 0, "F": 0}, baseline="base", variants=changes)
+    assert (
+        "The baseline, base, was PPO(gamma=0.99, objective=Clip(epsilon=0.2)). "
+        "The differences from it were: own (epochs=3); unrun (SAC). "
+        "q was DQN(gamma=0.9). The differences from it were: near (gamma=0.5); mixed (on F: gamma=0.7)."
+    ) in build_report(results, Runs.load(results, "study")).methods
