@@ -129,8 +129,9 @@ def _in_processes(run: Run, work: Work, workers: list[Worker], steps: _Tally) ->
             wanted[child] = report.wanted
             if report.wanted == "end":
                 living.remove(child)
-        seconds = max(report.ended for report in reports) - min(report.began for report in reports)
-        run.clock.add(seconds=seconds, cpu_seconds=sum(report.cpu_seconds for report in reports))
+        if steps.total:  # until then they were setting up
+            seconds = max(report.ended for report in reports) - min(report.began for report in reports)
+            run.clock.add(seconds=seconds, cpu_seconds=sum(report.cpu_seconds for report in reports))
     for child in children:
         child.close(SECONDS_TO_CLOSE)
 

@@ -101,14 +101,20 @@ class Ticking(Endless):
         return super().step(action)
 
 
-def test_the_clock_has_the_workers_laps_and_nothing_of_the_stops_between(monkeypatch):
+class SlowToSetUp(A3C):
+    def work(self, worker, replica):
+        _pass_time()
+        yield from super().work(worker, replica)
+
+
+def test_the_clock_has_the_workers_laps_and_nothing_of_their_set_up_or_the_stops_between(monkeypatch):
     def wake_slowly(child, message, send=Child.send):
         _pass_time()
         send(child, message)
 
     monkeypatch.setattr(Child, "send", wake_slowly)
     monkeypatch.setattr("time.perf_counter", lambda: NOW.value)
-    outcome = run(SMALL, Ticking, 300, evaluation=Evaluation(episodes=1, every=100))
+    outcome = run(SlowToSetUp(**dict(SMALL)), Ticking, 300, evaluation=Evaluation(episodes=1, every=100))
     assert outcome.seconds == outcome.steps
 
 
