@@ -1,6 +1,5 @@
 """A part of a report that only some experiments have."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,10 +17,3 @@ class Section:
     caption: str = ""
     draw: Callable[[], dict[str, bytes]] = dict
     """Makes its figure, by file type."""
-
-
-def common_name(labels: list[str]) -> str:
-    """The whole words that the labels start with."""
-    by_position = zip(*(label.replace(",", " ,").split() for label in labels), strict=False)
-    words = [same[0] for same in itertools.takewhile(lambda words: len(set(words)) == 1, by_position)]
-    return " ".join(words).replace(" ,", ",").rstrip(",") or labels[0]

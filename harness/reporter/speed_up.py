@@ -1,5 +1,7 @@
 """What more workers buy: the A3C paper's Table 2, which is of time to a reference score and not of throughput."""
 
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,19 +10,19 @@ import pandas as pd
 
 from harness.registry.fingerprint import digest
 from harness.reporter.runs import Runs, seconds_at
-from harness.reporter.sections import Section, common_name
+from harness.reporter.sections import Section
 from harness.reporter.statistics import CONFIDENCE, RESAMPLES, Sample
 from harness.reporter.tables import Table, number, with_interval
-from harness.store.records import Summary
+from harness.store.records import Entry, Summary
 
 STEMS = ("speed-up", "speed-up-by-env")
-_NOT_IN_FILES = ["family", "refusal"]
+_HAVE_COLUMNS = re.compile(r"(workers|mode)=.*|processes|interleaved")
 # A worker waits a little for the others at each stop. Less of its core than this, and something else had the rest.
 _LEAST_CPU_SHARE = 0.8
 _CAPTION = (
     "Time and steps to the reference score are what all runs spent, up to their first evaluation that reached it or "
-    "else to their end, over the number that reached it. A speed-up is one worker's over that of n, averaged over "
-    "environments. It is measured only from real processes that each had a core. The projected one is n times the "
+    "else their whole budget, over the number that reached it. A speed-up is one worker's over that of n, averaged "
+    "over environments. It is measured only from real processes that each had a core. The projected one is n times the "
     "ratio of steps in interleaved runs, as if each worker had a core and kept one worker's pace."
 )
 
@@ -29,6 +31,7 @@ def sections(runs: Runs) -> Iterator[Section]:
     frame = pd.DataFrame(_spent(runs))
     if frame.empty:
         return
+    frame = frame.drop_duplicates(["method", "env", "key"])
     envs = {env.name: env.reference for env in runs.manifest.envs if env.reference is not None}
     rows = list(_rows(frame))
     cells = [
@@ -44,28 +47,27 @@ def sections(runs: Runs) -> Iterator[Section]:
     header = ["Method, workers, mode", "Reached", "Steps to it", "Steps a second", "Measured", "Projected"]
     title = "Speed-up to a score of " + ", ".join(f"{reference:g} on {env}" for env, reference in envs.items())
     table = Table(title, header, cells, [])
-    yield Section(STEMS[0], pd.DataFrame(rows).drop(columns=_NOT_IN_FILES), table, _CAPTION + _too_coarse(frame))
+    yield Section(STEMS[0], pd.DataFrame(rows).drop(columns="refusal"), table, _CAPTION + _too_coarse(frame))
     if len(envs) > 1:
         yield _in_each_env(frame, list(envs))
 
 
 def _in_each_env(frame: pd.DataFrame, envs: list[str]) -> Section:
     rows = [{"env": env, **row} for env in envs for row in _rows(frame, env)]
-    cells: dict[tuple[str, str], dict[str, str]] = {}
+    cells: dict[str, dict[str, str]] = {}
     for row in rows:
         if row["workers"] > 1:
             shown = row["refusal"] or _shown(row, "measured" if row["mode"] == "processes" else "projected")
-            cells.setdefault((row["family"], _label(row)), {})[row["env"]] = shown
-    lines = [[label, *(by_env.get(env, "-") for env in envs)] for (_, label), by_env in cells.items()]
+            cells.setdefault(_label(row), {})[row["env"]] = shown
+    lines = [[label, *(by_env.get(env, "-") for env in envs)] for label, by_env in cells.items()]
     table = Table("Speed-up in each environment", ["Method, workers, mode", *envs], lines, [])
     caption = "Measured for real processes, and projected for interleaved ones."
-    return Section(STEMS[1], pd.DataFrame(rows).drop(columns=_NOT_IN_FILES), table, caption)
+    return Section(STEMS[1], pd.DataFrame(rows).drop(columns="refusal"), table, caption)
 
 
 def _rows(frame: pd.DataFrame, env: str | None = None) -> Iterator[dict[str, Any]]:
     """For each method, number of workers and mode: in one environment, or over all."""
-    for name, everywhere in frame.groupby("family", sort=False):
-        method = common_name(list(everywhere["variant"].unique()))
+    for method, everywhere in frame.groupby("method", sort=False):
         family = everywhere if env is None else everywhere[everywhere["env"] == env]
         for (workers, mode), team in family.groupby(["workers", "mode"]):
             alone, real = family[(family["workers"] == 1) & (family["mode"] == mode)], mode == "processes"
@@ -80,7 +82,7 @@ def _rows(frame: pd.DataFrame, env: str | None = None) -> Iterator[dict[str, Any
             projected = nothing if real else row["workers"] * _ratio(alone, team, "steps")
             for kind, values in (("measured", measured), ("projected", projected)):
                 row |= dict(zip((kind, f"{kind}_low", f"{kind}_high"), values, strict=True))
-            yield row | {"family": name, "refusal": _why_untimed(team) if real and not is_timed else None}
+            yield row | {"refusal": _why_untimed(team) if real and not is_timed else None}
 
 
 def _label(row: dict[str, Any]) -> str:
@@ -98,19 +100,39 @@ def _too_coarse(frame: pd.DataFrame) -> str:
     ) * bool(frame["at_once"].any())
 
 
+def _methods(summaries: dict[Entry, Summary]) -> dict[str, str]:
+    """The name of each variant's method. Those of one method differ only in workers and mode, in every environment."""
+    settings: dict[str, dict[str, Any]] = defaultdict(dict)
+    for entry, summary in summaries.items():
+        settings[entry.variant][entry.env] = summary.trial["algorithm"] | {"workers": None, "mode": None}
+    families: dict[str, list[str]] = defaultdict(list)
+    for variant, by_env in settings.items():
+        families[digest(sorted(by_env.items()))].append(variant)
+    named = [
+        (_shared_words(labels) or next(iter(settings[labels[0]].values()))["class"], labels)
+        for labels in families.values()
+    ]
+    uses = Counter(name for name, _ in named)
+    return {label: name if uses[name] == 1 else f"{name} ({labels[0]})" for name, labels in named for label in labels}
+
+
+def _shared_words(labels: list[str]) -> str:
+    first, *others = ([word.rstrip(",") for word in label.split()] for label in labels)
+    return " ".join(w for w in first if all(w in other for other in others) and not _HAVE_COLUMNS.fullmatch(w))
+
+
 def _spent(runs: Runs) -> Iterator[dict[str, Any]]:
     envs = {env.name: env for env in runs.manifest.envs}
-    families: dict[str, str] = {}
+    methods = _methods({entry: summary for entry, summary in runs.summaries.items() if summary.mode})
     for entry, summary in runs.summaries.items():
         env = envs[entry.env]
         if env.reference is None or summary.mode is None or not (summary.seconds and summary.steps):
             continue
-        settings = {k: v for k, v in summary.trial["algorithm"].items() if k not in ("workers", "mode")}
         first = next((step for step, score in summary.evaluations if score >= env.reference), None)
         pace = summary.steps / summary.seconds
         yield {
             **dict(entry),
-            "family": families.setdefault(entry.variant, digest(settings)),
+            "method": methods[entry.variant],
             "workers": summary.workers,
             "mode": summary.mode,
             "reached": first is not None,

@@ -6,6 +6,7 @@ from harness.registry.fingerprint import digest
 from harness.reporter.report import write_report
 from harness.reporter.runs import Runs
 from harness.store.records import EnvEntry
+from harness.store.results import Results
 
 
 def timed(workers, mode, reached_at, seconds=10.0, cores=2, cpu_share=1):
@@ -68,6 +69,44 @@ def test_environments_that_disagree_are_shown_apart():
         pd.read_csv(report.folder / f"{stem}.csv").query("workers == 4") for stem in ("speed-up", "speed-up-by-env")
     )
     assert (list(overall["projected"]), list(apart["env"]), list(apart["projected"])) == ([4.25], ["E", "F"], [8, 0.5])
+
+
+def methods(labels, rates):
+    """Each label's variant has one worker or two, in turn, and its learning rates in E and in F."""
+    envs = [EnvEntry(name=name, steps=100, anchor=digest(name), reference=5) for name in "EF"]
+    scores = {
+        label: {
+            env: [timed(1 + position % 2, "interleaved", 60) | {"algorithm": {"class": "A3C", "learning_rate": rate}}]
+            for env, rate in zip("EF", own, strict=True)
+        }
+        for position, (label, own) in enumerate(zip(labels, rates, strict=True))
+    }
+    report = write_report(store(scores, {"E": 0, "F": 0}, envs=envs, score="evaluation"), "study")
+    return pd.read_csv(report.folder / "speed-up.csv")[["method", "workers", "runs"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [
+        (["fast 1", "fast 2", "slow 1", "slow 2"], ["fast", "slow"]),
+        (["1 fast", "2 fast", "1 slow", "2 slow"], ["fast", "slow"]),
+        ([f"workers={n} mode=interleaved rate={rate}" for rate in (1, 2) for n in (1, 2)], ["rate=1", "rate=2"]),
+        (["a", "b", "c", "d"], ["A3C (a)", "A3C (c)"]),
+    ],
+)
+def test_methods_that_differ_in_one_environment_are_kept_and_named_apart(labels, names):
+    rows = methods(labels, [(1, 1), (1, 1), (1, 2), (1, 2)])
+    assert rows == [[name, workers, 2] for name in names for workers in (1, 2)]
+
+
+def test_a_trial_that_two_variants_share_counts_once():
+    speed_ups(one=[timed(1, "interleaved", 60)], two=[timed(2, "interleaved", 60)])
+    manifest = (results := Results("results")).manifest("study")
+    twin = manifest.entries[0].model_copy(update={"variant": "A3C twin"})
+    variants = manifest.variants | {twin.variant: ""}
+    results.save_manifest(manifest.model_copy(update={"entries": [*manifest.entries, twin], "variants": variants}))
+    report = write_report(results, "study")
+    assert list(pd.read_csv(report.folder / "speed-up.csv")["runs"]) == [1, 1]
 
 
 @pytest.mark.parametrize(
