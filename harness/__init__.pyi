@@ -2,8 +2,10 @@ from .algorithms.a2c import A2C as A2C
 from .algorithms.a3c import A3C as A3C
 from .algorithms.acer import ACER as ACER
 from .algorithms.async_q import AsyncQ as AsyncQ, Schedules as Schedules
+from .algorithms.asynchronous import LogUniform as LogUniform
 from .algorithms.cem import CEM as CEM
 from .algorithms.dqn import DQN as DQN, Dueling as Dueling
+from .algorithms.fitted_critic import FittedCritic as FittedCritic
 from .algorithms.ppo import PPO as PPO
 from .algorithms.presets import preset as preset
 from .algorithms.reinforce import Baseline as Baseline, Reinforce as Reinforce
@@ -12,19 +14,12 @@ from .algorithms.trpo import TRPO as TRPO
 from .algorithms.vpg import AdaptiveVPG as AdaptiveVPG
 from .algorithms.vppo import VPPO as VPPO
 from .api import load_policy as load_policy, load_results as load_results, run_experiment as run_experiment
+from .buffers.minibatches import minibatches as minibatches
+from .buffers.prioritized import Priorities as Priorities
+from .buffers.replay import Memory as Memory
 from .conformance.suite import Conformance as Conformance
-from .engine.actor import Rollout as Rollout
-from .engine.algorithm import Agent as Agent, Algorithm as Algorithm
-from .engine.batches import minibatches as minibatches
-from .engine.behaviour import Behaviour as Behaviour, Bounds as Bounds
-from .engine.optimizers import Adam as Adam
-from .engine.run import Run as Run
 from .envs.atari import ATARI_GAMES as ATARI_GAMES, atari as atari
-from .parts.actor_critic import ActorCritic as ActorCritic
-from .parts.asynchronous import LogUniform as LogUniform
-from .parts.fitted_critic import FittedCritic as FittedCritic
-from .parts.networks import CNN as CNN, LSTM as LSTM, MLP as MLP
-from .parts.objectives import (
+from .losses.objectives import (
     AdaptiveKL as AdaptiveKL,
     Clip as Clip,
     ClipAndKL as ClipAndKL,
@@ -34,15 +29,16 @@ from .parts.objectives import (
     NoClip as NoClip,
     Objective as Objective,
 )
-from .parts.priorities import Priorities as Priorities
-from .parts.replay import Memory as Memory
-from .parts.returns import (
+from .losses.returns import (
     GAE as GAE,
     Advantage as Advantage,
     FiniteHorizon as FiniteHorizon,
     discounted_sums as discounted_sums,
 )
-from .parts.squashed import (
+from .losses.trust_region import TrustRegion as TrustRegion
+from .losses.value_losses import Alignment as Alignment
+from .nn.agents.actor_critic import ActorCritic as ActorCritic
+from .nn.agents.squashed import (
     DoubleQ as DoubleQ,
     Exploration as Exploration,
     FixedEntropy as FixedEntropy,
@@ -50,11 +46,15 @@ from .parts.squashed import (
     TargetNetwork as TargetNetwork,
     TunedEntropy as TunedEntropy,
 )
-from .parts.trust_region import TrustRegion as TrustRegion
-from .parts.value_losses import Alignment as Alignment
+from .nn.networks import CNN as CNN, LSTM as LSTM, MLP as MLP
+from .nn.optimizers import Adam as Adam
 from .registry.config import Config as Config
 from .registry.errors import InputError as InputError
 from .registry.experiment import Env as Env, Evaluation as Evaluation, Experiment as Experiment
 from .registry.loading import load_experiment as load_experiment
 from .registry.search import Choice as Choice, Range as Range
 from .registry.variants import factorial as factorial, grid as grid, leave_one_out as leave_one_out
+from .rollout.actor import Rollout as Rollout
+from .rollout.behaviour import Behaviour as Behaviour, Bounds as Bounds
+from .training.algorithm import Agent as Agent, Algorithm as Algorithm
+from .training.run import Run as Run

@@ -6,10 +6,10 @@ import textwrap
 import torch
 
 from harness import MLP, PPO, Env, Evaluation
-from harness.engine.training import train
 from harness.envs.task import resolve
 from harness.registry.loading import find_experiment
 from harness.registry.trial import Trial
+from harness.training.trial import train
 
 TINY_PPO = PPO(horizon=64, minibatch=32, epochs=2, network=MLP(hidden=(8,)))
 

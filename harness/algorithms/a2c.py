@@ -8,22 +8,22 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.engine.actor import Rollout
-from harness.engine.algorithm import Algorithm, Footprint
-from harness.engine.optimizers import Adam, RMSProp
-from harness.engine.ragged import RaggedUpdate
-from harness.engine.run import Run
 from harness.envs.spaces import Spaces
-from harness.parts.actor_critic import ActorCritic
-from harness.parts.distributions import Distribution, Noise
-from harness.parts.networks import CNN, LSTM, MLP, ActionValue
-from harness.parts.returns import clipped, n_step_returns, next_values
-from harness.parts.reward_scaler import RewardScaler
-from harness.parts.trailing import Trailing
-from harness.parts.trust_region import TrustRegion
+from harness.losses.returns import clipped, n_step_returns, next_values
+from harness.losses.reward_scaler import RewardScaler
+from harness.losses.trust_region import TrustRegion
+from harness.nn.accumulation import RaggedUpdate
+from harness.nn.agents.actor_critic import ActorCritic
+from harness.nn.distributions import Distribution, Noise
+from harness.nn.networks import CNN, LSTM, MLP, ActionValue
+from harness.nn.optimizers import Adam, RMSProp
+from harness.nn.targets import Trailing
 from harness.registry.config import AddedLater, Count, Decay, Positive, Weight
 from harness.registry.errors import InputError
 from harness.registry.search import Discount, LearningRate, Range
+from harness.rollout.actor import Rollout
+from harness.training.algorithm import Algorithm, Footprint
+from harness.training.run import Run
 
 Signal = Literal["return-minus-v", "td-v", "q-minus-v", "q", "td-q", "v"]
 

@@ -6,19 +6,19 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from harness.engine.actor import Rollout
-from harness.engine.algorithm import Footprint
-from harness.engine.ragged import RaggedUpdate
-from harness.engine.run import Run
-from harness.engine.workers import Worker
+from harness.algorithms.asynchronous import Asynchronous, Replica
 from harness.envs.spaces import Spaces
-from harness.parts.actor_critic import ActorCritic
-from harness.parts.asynchronous import Asynchronous, Replica
-from harness.parts.networks import CNN, LSTM, MLP
-from harness.parts.returns import clipped, n_step_returns
-from harness.parts.reward_scaler import RewardScaler
+from harness.losses.returns import clipped, n_step_returns
+from harness.losses.reward_scaler import RewardScaler
+from harness.nn.accumulation import RaggedUpdate
+from harness.nn.agents.actor_critic import ActorCritic
+from harness.nn.networks import CNN, LSTM, MLP
 from harness.registry.config import Count, Positive, Weight
 from harness.registry.search import Range
+from harness.rollout.actor import Rollout
+from harness.training.algorithm import Footprint
+from harness.training.hogwild import Worker
+from harness.training.run import Run
 
 
 class Batch(NamedTuple):

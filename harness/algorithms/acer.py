@@ -6,21 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.engine.actor import Rollout
-from harness.engine.algorithm import Algorithm, Footprint
-from harness.engine.optimizers import Adam
-from harness.engine.run import Run
+from harness.buffers.sequences import Segments
 from harness.envs.spaces import Spaces
-from harness.parts.actor_critic import ActorCritic
-from harness.parts.distributions import Categorical, Distribution, Noise, mapped
-from harness.parts.networks import CNN, MLP, AsPlayed
-from harness.parts.returns import clipped, discounted_sums, later
-from harness.parts.reward_scaler import RewardScaler
-from harness.parts.segments import Segments
-from harness.parts.trailing import Trailing
-from harness.parts.trust_region import TrustRegion
+from harness.losses.returns import clipped, discounted_sums, later
+from harness.losses.reward_scaler import RewardScaler
+from harness.losses.trust_region import TrustRegion
+from harness.nn.agents.actor_critic import ActorCritic
+from harness.nn.distributions import Categorical, Distribution, Noise, mapped
+from harness.nn.networks import CNN, MLP, AsPlayed
+from harness.nn.optimizers import Adam
+from harness.nn.targets import Trailing
 from harness.registry.config import Count, NonNegative, Positive, Weight
 from harness.registry.search import Discount, LearningRate, Range
+from harness.rollout.actor import Rollout
+from harness.training.algorithm import Algorithm, Footprint
+from harness.training.run import Run
 
 
 class Batch(NamedTuple):

@@ -9,21 +9,21 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.engine.actor import Rollout
-from harness.engine.algorithm import Footprint
-from harness.engine.behaviour import Behaviour
-from harness.engine.run import Run
-from harness.engine.workers import Worker
+from harness.algorithms.asynchronous import Asynchronous, Replica
+from harness.buffers.replay import Memory, Replay, Rows, Transitions
 from harness.envs.spaces import ActionKind, Spaces
-from harness.parts import rules
-from harness.parts.asynchronous import Asynchronous, Replica
-from harness.parts.networks import CNN, LSTM, MLP
-from harness.parts.q_network import QNetwork
-from harness.parts.replay import Memory, Replay, Rows, Transitions
-from harness.parts.returns import clipped, later, n_step_returns
-from harness.parts.trailing import Trailing
+from harness.losses.returns import clipped, later, n_step_returns
+from harness.nn.agents import rules
+from harness.nn.agents.q_network import QNetwork
+from harness.nn.networks import CNN, LSTM, MLP
+from harness.nn.targets import Trailing
 from harness.registry.config import Config, Count, Fraction, Positive
 from harness.registry.search import Range
+from harness.rollout.actor import Rollout
+from harness.rollout.behaviour import Behaviour
+from harness.training.algorithm import Footprint
+from harness.training.hogwild import Worker
+from harness.training.run import Run
 
 
 class Schedules(Config):

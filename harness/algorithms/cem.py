@@ -7,16 +7,16 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from harness.engine.algorithm import Agent, Algorithm, Footprint
-from harness.engine.behaviour import Behaviour
-from harness.engine.normalizer import Normalizer
-from harness.engine.optimizers import flatten_weights
-from harness.engine.run import Run
 from harness.envs.spaces import Spaces
-from harness.parts import rules
-from harness.parts.networks import MLP
+from harness.nn.agents import rules
+from harness.nn.networks import MLP
+from harness.nn.normalizer import Normalizer
+from harness.nn.optimizers import flatten_weights
 from harness.registry.config import Count, NonNegative, Positive
 from harness.registry.search import Range
+from harness.rollout.behaviour import Behaviour
+from harness.training.algorithm import Agent, Algorithm, Footprint
+from harness.training.run import Run
 
 
 class Deterministic(Agent):

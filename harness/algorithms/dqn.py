@@ -7,21 +7,21 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.engine.algorithm import Algorithm, Footprint
-from harness.engine.behaviour import Behaviour
-from harness.engine.optimizers import Adam
-from harness.engine.run import Run
+from harness.buffers.prioritized import Priorities, PrioritizedReplay
+from harness.buffers.replay import Memory, Replay, Transitions
 from harness.envs.spaces import ActionKind, Spaces
-from harness.parts import rules
-from harness.parts.networks import CNN, MLP
-from harness.parts.priorities import Priorities, PrioritizedReplay
-from harness.parts.q_network import QNetwork
-from harness.parts.replay import Memory, Replay, Transitions
-from harness.parts.returns import clipped
-from harness.parts.trailing import Trailing
-from harness.parts.value_losses import Alignment, Loss, measure_overestimation, penalty
+from harness.losses.returns import clipped
+from harness.losses.value_losses import Alignment, Loss, measure_overestimation, penalty
+from harness.nn.agents import rules
+from harness.nn.agents.q_network import QNetwork
+from harness.nn.networks import CNN, MLP
+from harness.nn.optimizers import Adam
+from harness.nn.targets import Trailing
 from harness.registry.config import Config, Count, Fraction, Positive
 from harness.registry.search import Discount, LearningRate, Range
+from harness.rollout.behaviour import Behaviour
+from harness.training.algorithm import Algorithm, Footprint
+from harness.training.run import Run
 
 
 class Dueling(Config):

@@ -6,21 +6,21 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.engine.actor import Rollout
-from harness.engine.algorithm import Algorithm, Footprint
-from harness.engine.batches import minibatches
-from harness.engine.behaviour import Bounds
-from harness.engine.optimizers import Adam
-from harness.engine.run import Run
+from harness.buffers.minibatches import minibatches
 from harness.envs.spaces import Spaces
-from harness.parts.actor_critic import ActorCritic
-from harness.parts.distributions import Distribution, mapped
-from harness.parts.networks import CNN, LSTM, MLP
-from harness.parts.objectives import Clip, Objective, Step
-from harness.parts.returns import GAE, Advantage, clipped, explained_variance, standardized
-from harness.parts.reward_scaler import RewardScaler
+from harness.losses.objectives import Clip, Objective, Step
+from harness.losses.returns import GAE, Advantage, clipped, explained_variance, standardized
+from harness.losses.reward_scaler import RewardScaler
+from harness.nn.agents.actor_critic import ActorCritic
+from harness.nn.distributions import Distribution, mapped
+from harness.nn.networks import CNN, LSTM, MLP
+from harness.nn.optimizers import Adam
 from harness.registry.config import Count, Positive, Weight
 from harness.registry.search import Discount, LearningRate
+from harness.rollout.actor import Rollout
+from harness.rollout.behaviour import Bounds
+from harness.training.algorithm import Algorithm, Footprint
+from harness.training.run import Run
 
 
 class Batch(NamedTuple):

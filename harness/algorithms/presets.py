@@ -14,15 +14,15 @@ from harness.algorithms.sac import SAC
 from harness.algorithms.trpo import TRPO
 from harness.algorithms.vpg import AdaptiveVPG
 from harness.algorithms.vppo import VPPO
-from harness.engine.algorithm import Algorithm
-from harness.parts.networks import CNN, LSTM, MLP
-from harness.parts.objectives import Clip
-from harness.parts.priorities import Priorities
-from harness.parts.replay import Memory
-from harness.parts.squashed import DoubleQ, Exploration, Smoothing, TargetNetwork
-from harness.parts.trust_region import TrustRegion
-from harness.parts.value_losses import Alignment
+from harness.buffers.prioritized import Priorities
+from harness.buffers.replay import Memory
+from harness.losses.objectives import Clip
+from harness.losses.trust_region import TrustRegion
+from harness.losses.value_losses import Alignment
+from harness.nn.agents.squashed import DoubleQ, Exploration, Smoothing, TargetNetwork
+from harness.nn.networks import CNN, LSTM, MLP
 from harness.registry.errors import unknown
+from harness.training.algorithm import Algorithm
 
 
 class Preset(NamedTuple):

@@ -10,15 +10,15 @@ from torch import Tensor, nn
 
 from harness.algorithms.ppo import PPO, Batch
 from harness.algorithms.reinforce import Reinforce
-from harness.engine.actor import Rollout
-from harness.engine.batches import minibatches
-from harness.engine.optimizers import Adam, flat_gradient
-from harness.engine.run import Run
-from harness.parts.actor_critic import ActorCritic
-from harness.parts.objectives import Clip, Step
-from harness.parts.returns import GAE, n_step_returns, next_values, steps_since_start
-from harness.parts.reward_scaler import RewardScaler
+from harness.buffers.minibatches import minibatches
+from harness.losses.objectives import Clip, Step
+from harness.losses.returns import GAE, n_step_returns, next_values, steps_since_start
+from harness.losses.reward_scaler import RewardScaler
+from harness.nn.agents.actor_critic import ActorCritic
+from harness.nn.optimizers import Adam, flat_gradient
 from harness.registry.config import Count
+from harness.rollout.actor import Rollout
+from harness.training.run import Run
 
 
 class FirstUpdate(PPO):

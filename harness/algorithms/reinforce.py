@@ -6,17 +6,17 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.engine.actor import Rollout
-from harness.engine.algorithm import Algorithm, Footprint
-from harness.engine.optimizers import Adam
-from harness.engine.ragged import RaggedUpdate
-from harness.engine.run import Run
 from harness.envs.spaces import Spaces
-from harness.parts.actor_critic import ActorCritic
-from harness.parts.networks import MLP
-from harness.parts.returns import n_step_returns, next_values, steps_since_start
+from harness.losses.returns import n_step_returns, next_values, steps_since_start
+from harness.nn.accumulation import RaggedUpdate
+from harness.nn.agents.actor_critic import ActorCritic
+from harness.nn.networks import MLP
+from harness.nn.optimizers import Adam
 from harness.registry.config import Config, Count
 from harness.registry.search import Discount, LearningRate
+from harness.rollout.actor import Rollout
+from harness.training.algorithm import Algorithm, Footprint
+from harness.training.run import Run
 
 
 class Batch(NamedTuple):

@@ -9,14 +9,10 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.engine.algorithm import Algorithm, Footprint
-from harness.engine.optimizers import Adam
-from harness.engine.run import Run
+from harness.buffers.replay import Memory, Replay, Transitions
 from harness.envs.spaces import Spaces
-from harness.parts.distributions import Noise
-from harness.parts.networks import MLP, ActionValue
-from harness.parts.replay import Memory, Replay, Transitions
-from harness.parts.squashed import (
+from harness.losses.value_losses import Alignment, Loss, measure_overestimation, penalty
+from harness.nn.agents.squashed import (
     DoubleQ,
     Exploration,
     FixedEntropy,
@@ -26,11 +22,15 @@ from harness.parts.squashed import (
     TargetNetwork,
     TunedEntropy,
 )
-from harness.parts.trailing import Trailing
-from harness.parts.value_losses import Alignment, Loss, measure_overestimation, penalty
+from harness.nn.distributions import Noise
+from harness.nn.networks import MLP, ActionValue
+from harness.nn.optimizers import Adam
+from harness.nn.targets import Trailing
 from harness.registry.config import Count, Positive, Weight
 from harness.registry.errors import InputError
 from harness.registry.search import Discount, LearningRate
+from harness.training.algorithm import Algorithm, Footprint
+from harness.training.run import Run
 
 
 class SAC(Algorithm):

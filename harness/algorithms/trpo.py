@@ -7,17 +7,17 @@ from typing import Annotated, ClassVar
 import torch
 from torch import Tensor
 
-from harness.engine.algorithm import Algorithm, Footprint
-from harness.engine.optimizers import flat_gradient, flatten_weights
-from harness.engine.run import Run
+from harness.algorithms.fitted_critic import FittedCritic, PolicyBatch
 from harness.envs.spaces import Spaces
-from harness.parts.actor_critic import ActorCritic
-from harness.parts.distributions import mapped
-from harness.parts.fitted_critic import FittedCritic, PolicyBatch
-from harness.parts.networks import MLP
-from harness.parts.objectives import Step
+from harness.losses.objectives import Step
+from harness.nn.agents.actor_critic import ActorCritic
+from harness.nn.distributions import mapped
+from harness.nn.networks import MLP
+from harness.nn.optimizers import flat_gradient, flatten_weights
 from harness.registry.config import Count, NonNegative, Positive
 from harness.registry.search import Discount, Range
+from harness.training.algorithm import Algorithm, Footprint
+from harness.training.run import Run
 
 
 class TRPO(Algorithm):

@@ -5,15 +5,15 @@ from typing import Annotated, ClassVar
 import torch
 from torch import Tensor
 
-from harness.engine.algorithm import Algorithm, Footprint
-from harness.engine.optimizers import Adam
-from harness.engine.run import Run
+from harness.algorithms.fitted_critic import FittedCritic, PolicyBatch
 from harness.envs.spaces import Spaces
-from harness.parts.actor_critic import ActorCritic
-from harness.parts.fitted_critic import FittedCritic, PolicyBatch
-from harness.parts.networks import MLP
+from harness.nn.agents.actor_critic import ActorCritic
+from harness.nn.networks import MLP
+from harness.nn.optimizers import Adam
 from harness.registry.config import Count, Positive
 from harness.registry.search import Discount, Range
+from harness.training.algorithm import Algorithm, Footprint
+from harness.training.run import Run
 
 # A policy that has become deterministic no longer moves, and its step would grow without end.
 _LARGEST_RATE = 1.0

@@ -7,19 +7,19 @@ from typing import Annotated, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from harness.engine.actor import Rollout
-from harness.engine.algorithm import Agent, Algorithm, Footprint
-from harness.engine.behaviour import Behaviour, Bounds
-from harness.engine.optimizers import Adam
-from harness.engine.run import Run
+from harness.buffers.replay import Memory, Replay, Transitions
 from harness.envs.spaces import Spaces
-from harness.parts import rules
-from harness.parts.distributions import Categorical, Gaussian, log_tanh_slope
-from harness.parts.networks import MLP
-from harness.parts.replay import Memory, Replay, Transitions
-from harness.parts.value_losses import Alignment, Loss, penalty
+from harness.losses.value_losses import Alignment, Loss, penalty
+from harness.nn.agents import rules
+from harness.nn.distributions import Categorical, Gaussian, log_tanh_slope
+from harness.nn.networks import MLP
+from harness.nn.optimizers import Adam
 from harness.registry.config import Count, Fraction, Positive
 from harness.registry.search import Discount, LearningRate, Range
+from harness.rollout.actor import Rollout
+from harness.rollout.behaviour import Behaviour, Bounds
+from harness.training.algorithm import Agent, Algorithm, Footprint
+from harness.training.run import Run
 
 _GREATEST_LOG_STD = math.log(10)
 

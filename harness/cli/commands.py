@@ -28,7 +28,7 @@ def _list(args: Namespace) -> bool:
 def _show(args: Namespace) -> bool:
     from harness.executor.estimates import wall_seconds
     from harness.executor.work import Work
-    from harness.reporter.verdicts import too_few_seeds
+    from harness.reporter.sections.verdicts import too_few_seeds
 
     work = Work(_plan_file(args), Results(args.results))
     plan = work.current
@@ -70,7 +70,7 @@ def _plan(experiment: Experiment, name: str, file: ExperimentFile | None, args: 
 
 
 def _jobs(args: Namespace) -> int:
-    from harness.executor.machine import available_cores
+    from harness.executor.local.machine import available_cores
 
     return int(args.jobs or available_cores())
 

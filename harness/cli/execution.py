@@ -6,14 +6,14 @@ from contextlib import ExitStack, suppress
 
 from harness.cli import output
 from harness.cli.progress import follow
-from harness.executor.context import Context
-from harness.executor.jobs import Job
-from harness.executor.machine import available_cores
+from harness.executor.jobs.context import Context
+from harness.executor.jobs.kinds import Job
+from harness.executor.local.machine import available_cores
+from harness.executor.local.pool import Pool, check_this_machine
 from harness.executor.plan import Plan
-from harness.executor.pool import Pool, check_this_machine
 from harness.executor.scheduler import Scheduler
 from harness.executor.work import Work
-from harness.locks import file_lock
+from harness.process.locks import file_lock
 from harness.registry.errors import InputError
 from harness.reporter.report import Report, write_report
 from harness.store.results import Results
@@ -78,6 +78,6 @@ def open_scheduler(context: Context, results: Results, jobs: int | None, cluster
         raise InputError("On a cluster, the workers' threads say how many trials run at a time. Leave out --jobs.")
     if not importlib.util.find_spec("distributed"):
         raise InputError("--cluster needs the extra `cluster`: pip install 'rl-harness[cluster]'")
-    from harness.executor.cluster import Cluster
+    from harness.executor.dask.cluster import Cluster
 
     return Cluster(context, results, cluster, jobs or available_cores(), output.remark)

@@ -16,8 +16,8 @@ from harness.registry.notation import spell
 
 if TYPE_CHECKING:
     from harness.executor.plan import Plan
+    from harness.reporter.render.tables import Table
     from harness.reporter.report import Report
-    from harness.reporter.tables import Table
 
 
 def console(*, stderr: bool = False) -> Console:

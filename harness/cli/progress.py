@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
 from harness.cli.output import console, duration
-from harness.executor.jobs import Event, Job
-from harness.executor.trials import TrialJob
+from harness.executor.jobs.kinds import Event, Job
+from harness.executor.jobs.trials import TrialJob
 from harness.store.results import Results
 
 

@@ -47,8 +47,8 @@ def _anchored(manifest: Manifest, results: Results) -> Manifest:
         return manifest
     from harness.cli.execution import run_shown
     from harness.envs.task import resolve
-    from harness.executor.anchors import AnchorJob
-    from harness.executor.context import Context
+    from harness.executor.jobs.anchors import AnchorJob
+    from harness.executor.jobs.context import Context
 
     jobs = {}
     for name in lacking:

@@ -9,7 +9,7 @@ from harness.cli import output
 from harness.cli.arguments import default_name, narrowing, split
 from harness.cli.execution import execute, open_scheduler
 from harness.cli.progress import follow
-from harness.executor.context import Context
+from harness.executor.jobs.context import Context
 from harness.executor.plan import make_plan
 from harness.executor.work import Work
 from harness.registry.errors import InputError

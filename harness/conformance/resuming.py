@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.engine.checkpoints import CannotResumeError, Checkpoints
-from harness.engine.state import capture
-from harness.engine.training import Outcome, train
 from harness.envs.task import Task
 from harness.registry.trial import Trial
+from harness.training.checkpoints import CannotResumeError, Checkpoints
+from harness.training.state import capture
+from harness.training.trial import Outcome, train
 
 
 class MemoryShelf:

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from harness.conformance.resuming import fault_in_resuming
 from harness.conformance.switches import changed_copies
-from harness.engine.algorithm import Algorithm
-from harness.engine.evaluation import global_generators
-from harness.engine.training import Outcome, train
 from harness.envs.known_answers import Eventful, Fork, MatchTheSign, OddSpaces, StayOrLeave
 from harness.envs.task import Task, resolve
 from harness.registry.config import Config
 from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Env, Evaluation
 from harness.registry.trial import EngineName, Trial
+from harness.training.algorithm import Algorithm
+from harness.training.evaluation import global_generators
+from harness.training.trial import Outcome, train
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from typing import Any, NoReturn
 
 import cloudpickle
 
+from harness.process.groups import Tether
 from harness.registry.errors import InputError, explain, explain_exit
-from harness.tether import Tether
 
 _POLL_SECONDS = 0.1
 

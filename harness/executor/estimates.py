@@ -2,10 +2,10 @@
 
 import torch
 
-from harness.engine.algorithm import Agent, Algorithm
-from harness.engine.vision import Vision
 from harness.envs.task import Task
+from harness.nn.vision import Vision
 from harness.registry.trial import EngineName
+from harness.training.algorithm import Agent, Algorithm
 
 START_UP_SECONDS = 0.5
 PROCESS_BYTES, _FORK_BYTES = 400_000_000, 50_000_000

@@ -8,12 +8,11 @@ from typing import Any, Literal, get_args
 
 import torch
 
-from harness.engine.algorithm import Algorithm
 from harness.envs.task import Task, resolve
-from harness.executor.anchors import AnchorJob
 from harness.executor.estimates import trial_bytes, trial_seconds
-from harness.executor.machine import gigabytes
-from harness.executor.trials import TrialJob
+from harness.executor.jobs.anchors import AnchorJob
+from harness.executor.jobs.trials import TrialJob
+from harness.executor.local.machine import gigabytes
 from harness.registry.config import Config, describe
 from harness.registry.dependencies.config_code import ConfigCode
 from harness.registry.dependencies.surroundings import Surroundings
@@ -25,6 +24,7 @@ from harness.registry.settings import VARIABLES, find_compiler, seconds_from
 from harness.registry.trial import EngineName, Trial
 from harness.store.records import Entry, EnvEntry, Manifest
 from harness.store.results import Results
+from harness.training.algorithm import Algorithm
 
 EngineChoice = Literal["auto", "compiled", "eager"]
 # Below this, the eager engine has finished before a build would have.

@@ -9,20 +9,20 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from harness.engine.actor import Rollout
-from harness.engine.algorithm import Agent, Algorithm
-from harness.engine.evaluation import evaluate, global_generators
-from harness.engine.optimizers import flatten_weights
-from harness.engine.torch_actor import new_actor
 from harness.envs.native import agrees, native_step
 from harness.envs.task import Task
 from harness.envs.video import filmed
 from harness.envs.wrapper_statistics import PREFIX
 from harness.executor.recorded import chosen, defining_file, task_today, trial_today
+from harness.nn.optimizers import flatten_weights
 from harness.registry.errors import InputError
 from harness.registry.experiment import Evaluation, Experiment
+from harness.rollout.actor import Rollout
+from harness.rollout.torch_actor import new_actor
 from harness.store.records import Entry, Summary
 from harness.store.results import Results
+from harness.training.algorithm import Agent, Algorithm
+from harness.training.evaluation import evaluate, global_generators
 
 _log = logging.getLogger("harness")
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from harness.executor.anchors import AnchorJob
-from harness.executor.trials import TrialJob
+from harness.executor.jobs.anchors import AnchorJob
+from harness.executor.jobs.trials import TrialJob
 from harness.registry.dependencies.inputs import Inputs, PresentInputs
 from harness.registry.fingerprint import digest
 from harness.registry.notation import differences

@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 
 from filelock import BaseFileLock, Timeout
 
-from harness.executor.context import Context
-from harness.executor.jobs import Event, Job
-from harness.executor.runner import News
-from harness.executor.trials import TrialJob
-from harness.locks import file_lock
+from harness.executor.jobs.context import Context
+from harness.executor.jobs.kinds import Event, Job
+from harness.executor.jobs.trials import TrialJob
+from harness.executor.local.runner import News
+from harness.process.locks import file_lock
 from harness.store.files import WriteError, naming
 from harness.store.results import Results
 

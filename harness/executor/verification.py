@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.envs.task import Task
+from harness.executor.jobs.trials import TrialJob
 from harness.executor.plan import trial_job
 from harness.executor.recorded import task_today, trial_today
-from harness.executor.trials import TrialJob
 from harness.registry.errors import InputError
 from harness.registry.experiment import Experiment
 from harness.store.records import Entry, Summary

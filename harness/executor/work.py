@@ -3,10 +3,10 @@
 from collections import Counter
 from contextlib import suppress
 
-from harness.executor.anchors import AnchorJob
+from harness.executor.jobs.anchors import AnchorJob
+from harness.executor.jobs.trials import TrialJob
 from harness.executor.plan import Plan
 from harness.executor.reuse import Finder, why_stale
-from harness.executor.trials import TrialJob
 from harness.registry.dependencies.inputs import PresentInputs
 from harness.store.results import DamagedRecordError, Results
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from harness.registry.fingerprint import digest
-from harness.reporter.statistics import Sample
+from harness.reporter.stats.statistics import Sample
 from harness.store.curves import SCORED_EPISODES, binned, curve_steps
 from harness.store.records import Summary
 

@@ -8,17 +8,18 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from harness.reporter import each_run, effects, other_scores, robustness, speed_up, studies, tables, verdicts, wins
-from harness.reporter.comparison_figures import profiles
-from harness.reporter.drawing import MOST_VARIANTS, Images
-from harness.reporter.figures import diagnostic_curves, learning_curves
-from harness.reporter.measurements import PREFIX, present
-from harness.reporter.methods import methods
-from harness.reporter.notes import method, notes
+from harness.reporter.render import tables
+from harness.reporter.render.comparison_figures import profiles
+from harness.reporter.render.drawing import MOST_VARIANTS, Images
+from harness.reporter.render.figures import diagnostic_curves, learning_curves
+from harness.reporter.render.tables import Table
 from harness.reporter.runs import Runs
-from harness.reporter.scores import Scores, score
-from harness.reporter.sections import Section
-from harness.reporter.tables import Table
+from harness.reporter.sections import each_run, effects, other_scores, robustness, speed_up, studies, verdicts, wins
+from harness.reporter.sections.measurements import PREFIX, present
+from harness.reporter.sections.methods import methods
+from harness.reporter.sections.notes import method, notes
+from harness.reporter.sections.section import Section
+from harness.reporter.stats.scores import Scores, score
 from harness.store.records import Manifest
 from harness.store.results import Results, save
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
+from harness.process.groups import Tether
 from harness.registry.settings import seconds_from
 from harness.store.results import Results
-from harness.tether import Tether
 from harness.tracking.settings import environment
 
 

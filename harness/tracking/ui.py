@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from http.client import HTTPConnection
 
+from harness.process.groups import Tether
 from harness.registry.errors import InputError
 from harness.store.results import Results
-from harness.tether import Tether
 from harness.tracking.settings import environment, own_folder, tracking_uri
 
 HOST = "127.0.0.1"

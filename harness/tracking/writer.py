@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
-from harness.locks import file_lock
+from harness.process.locks import file_lock
 from harness.registry.fingerprint import digest
 from harness.registry.notation import flatten
 from harness.store.records import Candidate, Entry, StudyRecord, Summary

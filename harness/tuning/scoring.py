@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from harness.executor.jobs import Job
+from harness.executor.jobs.kinds import Job
+from harness.executor.jobs.trials import TrialJob, left_to_run
 from harness.executor.plan import Plan
 from harness.executor.reuse import Finder
-from harness.executor.trials import TrialJob, left_to_run
 from harness.registry.dependencies.inputs import Inputs, PresentInputs
 from harness.registry.errors import InputError
 from harness.store.records import Summary

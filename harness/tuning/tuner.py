@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import optuna
 
-from harness.executor.trials import TrialJob
-from harness.locks import file_lock
+from harness.executor.jobs.trials import TrialJob
+from harness.process.locks import file_lock
 from harness.registry.errors import InputError
 from harness.registry.experiment import MAX_TRIALS
 from harness.registry.fingerprint import digest

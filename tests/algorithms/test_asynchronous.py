@@ -10,9 +10,9 @@ from torch import tensor
 
 from harness import A3C, MLP, AsyncQ, InputError, LogUniform, Rollout, Schedules
 from harness.algorithms.a3c import Batch
-from harness.engine.optimizers import RMSProp
 from harness.envs.known_answers import Endless, Eventful
-from harness.parts import rules
+from harness.nn.agents import rules
+from harness.nn.optimizers import RMSProp
 
 LINEAR = MLP(hidden=())
 

@@ -4,9 +4,9 @@ from support import run
 from torch import nn
 
 from harness import A2C, A3C, LSTM, MLP, PPO, Algorithm, AsyncQ, Evaluation
-from harness.engine.columns import map_columns
-from harness.engine.recurrence import Recurrence, Remembered
 from harness.envs.known_answers import Eventful, Recall
+from harness.nn.recurrence import Recurrence, Remembered
+from harness.rollout.columns import map_columns
 
 SMALL = {"network": MLP(hidden=(16,)), "gamma": 0.9, "learning_rate": 0.01}
 ASYNCHRONOUS = {**SMALL, "mode": "interleaved", "optimizer": "shared-adam", "t_max": 12}

@@ -11,10 +11,10 @@ from support import run, task_of
 from torch import tensor
 
 from harness import DQN, MLP, SAC, Alignment, DoubleQ, Dueling, Evaluation, FixedEntropy, InputError, Smoothing, preset
+from harness.buffers.replay import Transitions
 from harness.envs.known_answers import DelayedReward, Endless, MatchTheSign
 from harness.envs.spaces import Spaces
-from harness.parts.replay import Transitions
-from harness.parts.value_losses import penalty
+from harness.losses.value_losses import penalty
 
 LINEAR = MLP(hidden=())
 DISCRETE, CONTINUOUS = task_of(Endless).spaces, task_of(Endless, continuous=True).spaces

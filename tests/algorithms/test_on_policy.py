@@ -15,7 +15,7 @@ from harness.algorithms.acer import ACER, Batch
 from harness.algorithms.probes import FirstUpdate, GradientVariance
 from harness.algorithms.trpo import conjugate_gradient
 from harness.envs.known_answers import DelayedReward, Endless, Eventful
-from harness.parts.distributions import Categorical, Gaussian
+from harness.nn.distributions import Categorical, Gaussian
 
 LINEAR = MLP(hidden=())
 DISCRETE, CONTINUOUS = task_of(Endless).spaces, task_of(Endless, continuous=True).spaces

@@ -8,10 +8,10 @@ import torch
 from support import run, task_of
 
 from harness import A2C, ATARI_GAMES, CNN, LSTM, Algorithm, AsyncQ, Evaluation, InputError, Memory, atari, preset
-from harness.engine.columns import map_columns
-from harness.engine.frames import Frames
+from harness.buffers.frames import Frames
 from harness.envs.known_answers import FindTheSquare
 from harness.envs.task import resolve
+from harness.rollout.columns import map_columns
 
 TINY = {"network": CNN(convolutions=((4, 8, 8),), hidden=(16,)), "learning_rate": 0.01, "gamma": 0.5}
 INTERLEAVED = {"workers": 2, "mode": "interleaved", "optimizer": "shared-adam"}

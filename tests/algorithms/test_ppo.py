@@ -9,7 +9,7 @@ import harness
 from harness import MLP, PPO, AdaptiveKL, Evaluation, Objective, preset
 from harness.algorithms.ppo import Batch
 from harness.envs.known_answers import DelayedReward, Endless, MatchTheSign
-from harness.parts.distributions import Gaussian
+from harness.nn.distributions import Gaussian
 
 OBJECTIVES = [
     getattr(harness, name)() for name in ("NoClip", "LogProbability", "LogClip", "FixedKL", "AdaptiveKL", "ClipAndKL")

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from harness.reporter import significance, speed_up
-from harness.reporter.samples import Samples, contrast
-from harness.reporter.statistics import aggregate, profile_band
-from harness.reporter.verdicts import strata
+from harness.reporter.sections import speed_up
+from harness.reporter.sections.verdicts import strata
+from harness.reporter.stats import significance
+from harness.reporter.stats.samples import Samples, contrast
+from harness.reporter.stats.statistics import aggregate, profile_band
 
 EXPERIMENTS, VARIANTS, INTERVALS = 4000, 4, 1000
 THRESHOLD, DRAWN = 0.7, "Each seed draws a rate"

@@ -13,10 +13,10 @@ from statistics import median, quantiles
 from unittest import mock
 
 from harness import MLP, PPO, SAC, Env, Evaluation, Memory
-from harness.engine.program import Program
-from harness.engine.training import train
+from harness.compiler.program import Program
 from harness.envs.task import resolve
 from harness.registry.trial import Trial
+from harness.training.trial import train
 
 SMALL_SAC = SAC(network=MLP(activation="relu", init="torch"), memory=Memory(batch=100))
 ROWS = {
@@ -68,7 +68,7 @@ def measure(algorithm, task, steps):
         Timed.__call__ = Program.__call__ if len(marks) % 2 else unguarded
 
     trial = Trial(algorithm, task.identity, 0, steps, Evaluation(episodes=1, max_episode_steps=1), "compiled")
-    with mock.patch("harness.engine.run.Program", Timed):
+    with mock.patch("harness.training.run.Program", Timed):
         outcome = train(trial, task, switch)
     if faults := [note for note in outcome.history.notes if not note.startswith("Evaluation")] or outcome.divergence:
         sys.exit(f"Not a fair measure: {faults}")

@@ -7,7 +7,7 @@ import numpy as np
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 
-from harness.reporter.importance import MATTERS, importance
+from harness.reporter.stats.importance import MATTERS, importance
 from harness.tuning.scoring import DIVERGED
 from harness.tuning.study import Study
 

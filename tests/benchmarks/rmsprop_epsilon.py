@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from harness import load_experiment
-from harness.parts.asynchronous import Replica
+from harness.algorithms.asynchronous import Replica
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import run

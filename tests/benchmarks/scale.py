@@ -40,11 +40,11 @@ def peak(process):
 def checkpoints():
     """The last checkpoint of a short trial, with the replay memory full where there is one."""
     from harness import Env, Evaluation, preset
-    from harness.engine.checkpoints import Checkpoints
-    from harness.engine.training import train
     from harness.envs.task import resolve
     from harness.registry.trial import Trial
     from harness.store.checkpoint import CheckpointFile
+    from harness.training.checkpoints import Checkpoints
+    from harness.training.trial import train
 
     class Timed(Checkpoints):
         def _schedule(self, cost):

@@ -19,12 +19,12 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from torch import nn
 
 from harness import A2C, A3C, DQN, PPO, SAC, Env, Evaluation, Memory, atari, preset
-from harness.engine.training import train
 from harness.envs.mujoco_steps import MUJOCO_STEPS
 from harness.envs.task import resolve
-from harness.executor.provenance import provenance
+from harness.executor.jobs.provenance import provenance
 from harness.registry.trial import Trial, derive_seed
 from harness.store.results import Results
+from harness.training.trial import train
 
 PPO_STEPS = 6 * 2048
 REPEATS = 3

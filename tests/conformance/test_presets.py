@@ -4,8 +4,8 @@ from support import run, task_of
 
 from harness import SAC, Conformance, preset
 from harness.algorithms.presets import PRESETS as ALL_PRESETS
-from harness.engine.layer_table import LayerTable
 from harness.envs.known_answers import Eventful
+from harness.rollout.layer_table import LayerTable
 
 ONE_A_FAMILY = {
     "ppo",

@@ -7,10 +7,10 @@ from studies import runs, write
 from support import TINY_PPO
 
 from harness import A2C, A3C, Env, Evaluation, load_policy, load_results
-from harness.engine.training import train
 from harness.envs.task import resolve
-from harness.executor.anchors import AnchorJob
+from harness.executor.jobs.anchors import AnchorJob
 from harness.registry.trial import Trial
+from harness.training.trial import train
 
 
 class Counting(gym.Env):

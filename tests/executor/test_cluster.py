@@ -17,9 +17,9 @@ from studies import records, survivors, wait_for, write
 from support import TINY_PPO, task_of
 
 from harness import Clip, Evaluation
-from harness.executor import errand, fleet
-from harness.executor.provenance import provenance
-from harness.executor.trials import TrialJob
+from harness.executor.dask import connection, remote_job
+from harness.executor.jobs.provenance import provenance
+from harness.executor.jobs.trials import TrialJob
 from harness.registry.errors import InputError
 from harness.registry.trial import Trial
 
@@ -103,14 +103,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_table(dask, start, harnes
 @pytest.fixture
 def seven_workers(monkeypatch):
     """They are threads here. It gives a connection to them, and that connection's remarks."""
-    monkeypatch.setattr(fleet, "POLL_SECONDS", 0)
+    monkeypatch.setattr(connection, "POLL_SECONDS", 0)
     places = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
     options = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1", "scheduler_kwargs": {"dashboard": False}}
     # The client's own refresh, which has a list of five workers at most, comes between any two steps of ours.
     with (
         config.set({"distributed.client.scheduler-info-interval": "1ms"}),
         LocalCluster(n_workers=7, threads_per_worker=1, **places, **options) as cluster,
-        closing(fleet.Fleet(cluster.scheduler_address, 1, (remarks := []).append)) as connection,
+        closing(connection.Fleet(cluster.scheduler_address, 1, (remarks := []).append)) as connection,
     ):
         yield connection, remarks
 
@@ -129,7 +129,7 @@ def test_every_worker_is_seen_every_time(seven_workers):
 def test_a_gpu_is_looked_for_on_the_workers_and_not_here(seven_workers, monkeypatch):
     connection, remarks = seven_workers
     answers = iter(["", "", *["torch finds none there"] * 5])
-    monkeypatch.setattr(errand, "why_no_gpu_on_worker", lambda: next(answers))
+    monkeypatch.setattr(remote_job, "why_no_gpu_on_worker", lambda: next(answers))
     connection.require([job_on("cpu")])
     assert len(connection.rooms()) == 7
     connection.require([job_on("cuda")])
@@ -143,7 +143,7 @@ def test_a_worker_needs_our_version_of_the_package_that_defines_a_loss(seven_wor
 
     connection, remarks = seven_workers
     versions = iter(["2.0", "1.0", *["2.0"] * 6])  # ours is asked for first
-    monkeypatch.setattr(errand, "package_version", lambda name: next(versions) if name == "pytest" else "1")
+    monkeypatch.setattr(remote_job, "package_version", lambda name: next(versions) if name == "pytest" else "1")
     connection.require([job_on("cpu", TINY_PPO.replace(objective=FromALibrary()))])
     assert len(connection.rooms()) == 6
     assert remarks[0].endswith("is refused: pytest is 1.0 there and 2.0 here.")
@@ -151,7 +151,7 @@ def test_a_worker_needs_our_version_of_the_package_that_defines_a_loss(seven_wor
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_a_cluster_without_a_gpu_is_refused():
-    with closing(fleet.Fleet("local", 1, print)) as connection:
+    with closing(connection.Fleet("local", 1, print)) as connection:
         connection.require([job_on("cuda")])
         with pytest.raises(InputError, match="needs an NVIDIA GPU, and no worker has one: torch "):
             connection.rooms()
@@ -169,13 +169,13 @@ def test_a_cluster_without_a_gpu_is_refused():
 def test_a_build_of_torch_is_not_another_version(monkeypatch, package, here, there, is_same):
     def versions(version):
         monkeypatch.setitem(provenance()["versions"], package, version)
-        return errand.equipment([]).versions
+        return remote_job.equipment([]).versions
 
     assert (versions(here) == versions(there)) == is_same
 
 
 def test_a_scheduler_that_is_not_there_is_named(harness, monkeypatch):
-    monkeypatch.setattr("harness.executor.fleet._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("harness.executor.dask.connection._CONNECT_SECONDS", 0.2)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unheard.getsockname()[1]}"

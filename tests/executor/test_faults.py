@@ -55,7 +55,9 @@ def strike(command, folder, fault, rng, *, at_start=False):
     time.sleep(rng.uniform(1, 6) if at_start else rng.uniform(0, 0.4))
     try:
         family = parent.children(recursive=True)
-        trials = [one for one in family if one.ppid() != parent.pid and "harness.executor.worker" in one.cmdline()]
+        trials = [
+            one for one in family if one.ppid() != parent.pid and "harness.executor.local.worker" in one.cmdline()
+        ]
         (rng.choice(trials) if fault == "trial" else parent).send_signal(FAULTS[fault])
     except (psutil.NoSuchProcess, IndexError):
         return False

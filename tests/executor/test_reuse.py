@@ -198,7 +198,7 @@ def test_a_policy_of_users_code_from_an_earlier_version_plays(harness, caplog):
 
 def test_a_late_mismatch_starts_the_trial_over_on_eager_in_a_clean_process(harness):
     write("""
-from harness.engine.program import MismatchError
+from harness.compiler.program import MismatchError
 
 starts = []
 

@@ -13,9 +13,9 @@ import torch
 from studies import files, runs, survivors, wait_for, write
 from support import TINY_PPO, run, task_of
 
-from harness.executor.context import Context
+from harness.executor.jobs.context import Context
+from harness.executor.local.pool import Pool
 from harness.executor.plan import make_plan
-from harness.executor.pool import Pool
 from harness.store.results import Results
 
 
@@ -134,7 +134,7 @@ def test_the_pool_respects_cpu_affinity():
         pytest.skip("this system has no CPU affinity")
     code = """
 import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-from harness.executor.machine import available_cores; print(available_cores())"""
+from harness.executor.local.machine import available_cores; print(available_cores())"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
 
 

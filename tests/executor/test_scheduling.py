@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from studies import files, runs, write
 
-from harness.executor.context import Context
-from harness.executor.runner import News
+from harness.executor.jobs.context import Context
+from harness.executor.local.runner import News
 from harness.executor.scheduler import Room, Scheduler
 from harness.store.files import WriteError
 from harness.store.results import Results, save
@@ -96,7 +96,7 @@ def _no_flock(monkeypatch):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
     monkeypatch.setattr(fcntl, "flock", refuse)
-    monkeypatch.setattr("harness.locks.LEASE_SECONDS", 1)
+    monkeypatch.setattr("harness.process.locks.LEASE_SECONDS", 1)
 
 
 class Impatient(OneAtATime):

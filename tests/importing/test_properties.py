@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 from harness import InputError
 from harness.importing.csv_files import read_runs
 from harness.importing.sheets import MAX_FILE_BYTES
-from harness.reporter import tables
+from harness.reporter.render import tables
 
 COLUMNS = ["variant", "env", "seed", "score"]
 PATH = Path("runs.csv")

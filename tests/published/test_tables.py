@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from harness.reporter import tables
+from harness.reporter.render import tables
 from harness.reporter.report import build_report
 from harness.reporter.runs import Runs
 from harness.store.results import Results

@@ -14,7 +14,7 @@ from support import task_of
 from harness import A2C, A3C, Env, Evaluation, atari, preset
 from harness.envs import known_answers
 from harness.envs.task import resolve
-from harness.executor.anchors import AnchorJob
+from harness.executor.jobs.anchors import AnchorJob
 from harness.registry.trial import Trial
 
 PINNED = Path(__file__).with_name("pinned_keys.json")

@@ -5,10 +5,10 @@ import pytest
 import scipy.stats
 from stored import CRASHED, store
 
-from harness.reporter import statistics
 from harness.reporter.report import build_report, write_report
 from harness.reporter.runs import Runs
-from harness.reporter.statistics import aggregate, expanded_tail, profile_band
+from harness.reporter.stats import statistics
+from harness.reporter.stats.statistics import aggregate, expanded_tail, profile_band
 
 
 def ends(found, name):

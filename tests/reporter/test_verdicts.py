@@ -7,10 +7,10 @@ import scipy.stats
 from stored import CRASHED, diverged, store
 
 from harness import load_results
-from harness.reporter import significance
 from harness.reporter.report import build_report, write_report
 from harness.reporter.runs import Runs
-from harness.reporter.statistics import aggregate, profile
+from harness.reporter.stats import significance
+from harness.reporter.stats.statistics import aggregate, profile
 
 
 def samples(*by_env):

@@ -14,7 +14,7 @@ from harness import PPO, Choice, Experiment, InputError, Range, load_experiment,
 from harness.algorithms.presets import PRESETS
 from harness.executor.plan import make_plan
 from harness.registry.search import parse_space
-from harness.reporter.importance import importance
+from harness.reporter.stats.importance import importance
 from harness.store.records import Anchor
 from harness.store.results import Results, save
 from harness.tuning.scoring import CrashError, Scorer

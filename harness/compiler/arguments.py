@@ -1,0 +1,67 @@
+"""A call's arguments, split into the inputs of compiled code and the rest, which decides what code that is."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.compiler.ir import UncompilableError
+from harness.registry.config import Config
+
+
+class Arguments:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = args, kwargs
+        self.tensors: list[Tensor] = []
+        self.floats: list[float] = []
+        self.others: list[Any] = []
+        """Everything else in them, and the classes of their tuples and configs."""
+        self.signature: Hashable = self._dissect((args, tuple(kwargs.items())) if kwargs else (args,))
+
+    def _dissect(self, value: Any) -> Any:
+        if isinstance(value, float):
+            self.floats.append(value)
+            return float
+        if isinstance(value, Tensor):
+            if value.requires_grad:
+                raise UncompilableError("it takes a tensor that requires a gradient; pass its module")
+            if not value.is_cpu or value.layout != torch.strided:
+                raise UncompilableError(f"it takes a {value.layout} tensor on {value.device}")
+            if type(value) not in (Tensor, torch.nn.Parameter):
+                raise UncompilableError(f"it takes a {type(value).__name__}, which need not act as a tensor does")
+            self.tensors.append(value)
+            return value.shape, value.dtype
+        if isinstance(value, tuple | Config):
+            self.others.append(type(value))
+            return type(value), *map(self._dissect, value if isinstance(value, tuple) else _fields(value).values())
+        try:
+            hash(value)
+        except TypeError:
+            raise UncompilableError(f"it takes a {type(value).__name__}, which could change; pass a tuple") from None
+        self.others.append(value)
+        return type(value), value
+
+    def replaced(self, tensors: Iterable[Tensor], floats: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and the keyword arguments, with these in the places of their tensors and floats."""
+        args, values = _substitute((self.args, tuple(self.kwargs.values())), iter(tensors), iter(floats))
+        return args, dict(zip(self.kwargs, values, strict=True))
+
+
+def _fields(config: Config) -> dict[str, Any]:
+    """Without what a cached property has left among them."""
+    values = vars(config)
+    return values if len(values) == len(type(config).__pydantic_fields__) else dict(config)
+
+
+def _substitute(value: Any, tensors: Iterator[Tensor], floats: Iterator[Any]) -> Any:
+    if isinstance(value, float):
+        return next(floats)
+    if isinstance(value, Tensor):
+        return next(tensors)
+    if isinstance(value, Config):
+        fields = {name: _substitute(item, tensors, floats) for name, item in _fields(value).items()}
+        return type(value).model_construct(**fields)
+    if isinstance(value, tuple):
+        return getattr(value, "_make", type(value))([_substitute(item, tensors, floats) for item in value])
+    return value

@@ -1,0 +1,150 @@
+"""A function as compiled for one signature and one state of what it reads, and its comparisons with eager."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.compiler.arguments import Arguments
+from harness.compiler.codegen import generate
+from harness.compiler.effects import NOT_THE_SAME, Effects
+from harness.compiler.executable import Executable
+from harness.compiler.floats import USES_A_FLOAT, FloatArithmetic
+from harness.compiler.fusion import fuse
+from harness.compiler.guards import Guards, TensorGuard
+from harness.compiler.ir import UncompilableError
+from harness.compiler.lines import traced, users_line_in
+from harness.compiler.reads import Reads
+from harness.compiler.recording import record, tensors_in
+from harness.registry.fingerprint import digest
+
+OTHER_RESULT = "its compiled form gave another result than torch did"
+_MAX_COMPARED = 1 << 18
+
+
+class Compilation:
+    """The function must have been seen to change no Python state, since this calls it several times.
+
+    Making one records the function, and `build` makes it callable. No method leaves a trace in any tensor.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Arguments,
+        on_gradient: Callable[[], Exception] | None,
+        *,
+        floats_vary: bool,
+    ) -> None:
+        self._function, self._floats = function, arguments.floats
+        self._operations: list[Any] | None = None
+        self._inputs = _copies(inputs_of(arguments))
+        numbers = self._inputs[-1].unbind()[:-1]
+        self.arithmetic = FloatArithmetic(numbers if floats_vary else ())
+        args, kwargs = arguments.replaced(self._inputs, numbers if floats_vary else arguments.floats)
+
+        def call() -> Any:
+            with self.arithmetic:
+                return traced(function, args, kwargs)
+
+        try:
+            self._recording = record(call, self._inputs, on_gradient)
+            self._source = generate(fuse(self._recording.statements))
+        except Exception as error:  # which is not the function's, since that has just run
+            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            reason = error.reason if isinstance(error, UncompilableError) else f"it cannot be lowered ({cause})"
+            raise UncompilableError(reason, users_line_in(error)) from None
+        if not self.arithmetic.is_accurate(arguments.floats):
+            raise UncompilableError(USES_A_FLOAT)
+        self.digest = digest(self._source.text)
+
+    def build(self, arguments: Arguments, reads: Reads) -> None:
+        if changed := reads.changed():  # it stores an argument, which happened to be there already
+            raise changed
+        self.executable, self.reads = Executable(self._recording, self._source, self._inputs), reads
+        if self.executable.changes(self._inputs):
+            raise UncompilableError("it writes to a tensor that it takes as an argument")
+        # Memory that no variable was seen to lead to could move as well, and leave the code with a stale address.
+        known = {g.tensor.untyped_storage().data_ptr() for g in reads.guards if isinstance(g, TensorGuard)}
+        known |= {tensor.data_ptr() for tensor in (*self._inputs, *self._recording.outputs)}
+        unknown = [TensorGuard(memory) for memory in self.executable.externals if memory.data_ptr() not in known]
+        self.guards = Guards([*reads.guards, *unknown])
+        self._eager(arguments, self._floats)
+        if not self.agrees(arguments):
+            raise UncompilableError(OTHER_RESULT)
+
+    def agrees(self, arguments: Arguments) -> bool:
+        """Compares one call with eager's, results and changed state alike.
+
+        Raises `UncompilableError` if eager's operations are no longer those that were compiled, which is exact.
+        """
+        self.executable.release_scratch()
+        if list(map(repr, arguments.floats)) != list(map(repr, self._floats)):
+            self._eager(arguments, self._floats)  # since the floats show in the operations
+        expected, actual = self._eager(arguments, arguments.floats), self._compiled(arguments)
+        if self.guards.failure():
+            raise UncompilableError(NOT_THE_SAME)
+        if _are_close(expected, actual, expected):
+            return True
+        self.executable.release_scratch()
+        return _are_close(expected, actual, self._eager(arguments, arguments.floats, nudge=1 + 3e-7))
+
+    def _eager(self, arguments: Arguments, floats: list[float], nudge: float = 1) -> list[Tensor]:
+        tensors, is_as_built = _copies(arguments.tensors), list(map(repr, floats)) == list(map(repr, self._floats))
+        effects = Effects(tensors, self._operations if is_as_built else None)
+        try:
+            for memory in self.executable.state:
+                effects.save(memory)
+                if nudge != 1 and memory.is_floating_point():
+                    memory.mul_(nudge)
+            result = effects.run(functools.partial(traced, self._function, *arguments.replaced(tensors, floats)))
+            if effects.obstacle:
+                raise effects.obstacle
+            if len(effects.written) > len(self.executable.state):
+                raise UncompilableError("it writes to a tensor that its compiled form leaves alone")
+            self._operations = self._operations or effects.operations
+            return self._samples(result)
+        finally:
+            effects.undo()
+
+    def _compiled(self, arguments: Arguments) -> list[Tensor]:
+        effects = Effects(())
+        try:
+            for memory in self.executable.state:
+                effects.save(memory)
+            self.executable.bind(inputs_of(arguments))
+            return self._samples(self.executable())
+        finally:
+            effects.undo()
+
+    def _samples(self, result: Any) -> list[Tensor]:
+        """Of a large tensor, evenly spaced elements stand for the whole, which would take as much memory again."""
+        vectors = [tensor.detach().flatten() for tensor in (*tensors_in(result), *self.executable.state)]
+        return [vector[:: len(vector) // _MAX_COMPARED | 1].to(torch.float64, copy=True) for vector in vectors]
+
+
+def inputs_of(arguments: Arguments) -> list[Tensor]:
+    """What compiled code reads: the tensors, and then one that holds the floats."""
+    floats = torch.tensor([*arguments.floats, 0.0], dtype=torch.float32)
+    return [*(tensor.contiguous() for tensor in arguments.tensors), floats]
+
+
+def _copies(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor) for tensor in tensors]
+
+
+def _are_close(expected: list[Tensor], actual: list[Tensor], nudged: list[Tensor]) -> bool:
+    """By norm, since Adam turns a gradient of rounding noise into a whole step for that one weight.
+
+    `nudged` is eager's again, from weights a rounding error away. It differs much where a policy's spread is tiny.
+    """
+    if [tensor.shape for tensor in expected] != [tensor.shape for tensor in actual]:
+        return False
+    for wanted, found, other in zip(expected, actual, nudged, strict=True):
+        room = 1e-2 * wanted.norm() + 1e-4 + 10 * (other - wanted).norm().nan_to_num(math.inf)
+        if wanted.isfinite().all() and not (found - wanted).norm() <= room:
+            return False
+    return True

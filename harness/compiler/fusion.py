@@ -1,0 +1,59 @@
+"""Merging loops, so that a chain of elementwise operations passes through memory once."""
+
+from dataclasses import dataclass, field
+
+from harness.compiler.ir import Block, Loop, Statement, View
+
+
+@dataclass
+class Group:
+    """Statements that become one C++ function: one product, one indexed loop, or any number of other loops."""
+
+    statements: list[Statement] = field(default_factory=list)
+    views: dict[Block, set[View]] = field(default_factory=dict)
+    written: set[Block] = field(default_factory=set)
+
+    def add(self, statement: Statement) -> None:
+        self.statements.append(statement)
+        self.written.add(statement.out.block)
+        for view in (statement.out, *statement.inputs):
+            self.views.setdefault(view.block, set()).add(view)
+
+    def clashes(self, statement: Statement) -> list[View]:
+        """The statement's views that order it after this group: one of the two writes what the other uses."""
+        reads = [view for view in statement.inputs if view.block in self.written]
+        return [*reads, statement.out] if statement.out.block in self.views else reads
+
+    def accepts(self, statement: Statement) -> bool:
+        """Whether each element of the statement needs only the same element of the group."""
+        first = self.statements[0]
+        if not (_fusable(first) and _fusable(statement)) or first.out.shape != statement.out.shape:
+            return False
+        # A stride of 0 on a written view marks a sum, which is whole only when its loop has ended.
+        return all(self.views[view.block] == {view} and 0 not in view.strides for view in self.clashes(statement))
+
+
+def _fusable(statement: Statement) -> bool:
+    return isinstance(statement, Loop) and statement.kind != "indexed"
+
+
+def fuse(statements: list[Statement]) -> list[Group]:
+    """Drops what is never used, and moves each statement up to the last group that it must follow, or into it."""
+    groups: list[Group] = []
+    for statement in _needed(statements):
+        last = next((i for i in reversed(range(len(groups))) if groups[i].clashes(statement)), -1)
+        if last < 0 or not groups[last].accepts(statement):
+            last += 1
+            groups.insert(last, Group())
+        groups[last].add(statement)
+    return groups
+
+
+def _needed(statements: list[Statement]) -> list[Statement]:
+    read: set[Block] = set()
+    needed = []
+    for statement in reversed(statements):
+        if statement.out.block.external or statement.out.block in read:
+            read.update(view.block for view in statement.inputs)
+            needed.append(statement)
+    return needed[::-1]

@@ -1,1 +1,0 @@
-"""What makes plain torch algorithms fast: compiled updates and numba rollouts."""

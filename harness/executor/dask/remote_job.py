@@ -1,0 +1,144 @@
+"""A cluster's worker's side of a job: it runs in a scratch folder, in a process of its own, and its files go back."""
+
+import hashlib
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from distributed import Status, Worker, get_worker
+
+from harness.executor.jobs.context import Context
+from harness.executor.jobs.provenance import provenance
+from harness.executor.local.gpu import why_no_gpu_on_worker
+from harness.executor.local.machine import available_memory
+from harness.executor.local.runner import News, Runner
+from harness.registry.fingerprint import package_version
+from harness.registry.settings import find_compiler
+from harness.store.results import Results, save
+
+LARGEST_CHECKPOINT = 256_000_000
+_LOG_BYTES, _POLL_SECONDS, _IDLE_SECONDS = 1_000_000, 1, 3
+
+_idle_runners: dict[object, Runner] = {}
+_checkpoints: dict[str, Path] = {}
+
+
+class Errand(NamedTuple):
+    """Its paths are within a results folder."""
+
+    name: str
+    topic: str
+    context: Context
+    sources: dict[Path, bytes]
+    pickled_job: bytes
+    log_path: Path
+    outputs: list[Path]
+    checkpoint_path: Path | None
+    checkpoint: bytes | None
+
+
+class Delivery(NamedTuple):
+    outputs: list[bytes]
+    """All of them, or none."""
+    log: bytes
+    ending: News
+
+
+class Equipment(NamedTuple):
+    versions: dict[str, str | None]
+    has_compiler: bool
+    memory: int
+    why_no_gpu: str
+    """It is empty if there is one, or if none is needed."""
+
+
+def equipment(packages: Iterable[str], needs_gpu: bool = False) -> Equipment:
+    versions = provenance()["versions"] | {name: package_version(name) for name in packages}
+    versions["python"] = versions["python"].rpartition(".")[0]
+    # 2.13.0+cpu and 2.13.0+cu130 are builds of one source. Another package's label may name a commit, so it counts.
+    versions["torch"] = versions["torch"].partition("+")[0]
+    # Two checkouts have one version number.
+    root = Path(__file__).parents[2]
+    files = sorted(path for path in root.rglob("*") if path.suffix in (".py", ".h"))
+    code = b"".join(path.read_bytes() for path in files if not path.is_relative_to(root / "experiments"))
+    versions["rl-harness's source"] = hashlib.sha256(code).hexdigest()[:8]
+    return Equipment(versions, bool(find_compiler()), available_memory(), why_no_gpu_on_worker() if needs_gpu else "")
+
+
+def run_errand(errand: Errand) -> Delivery:
+    worker = get_worker()
+    with tempfile.TemporaryDirectory(dir=worker.local_directory, ignore_cleanup_errors=True) as scratch:
+        results = Results(Path(scratch, "results"))
+        context = errand.context.moved(Path(scratch, "root").resolve(), errand.sources)
+        log_path, checkpoint = results.folder / errand.log_path, results.folder / (errand.checkpoint_path or "none")
+        if errand.checkpoint:
+            save(checkpoint, errand.checkpoint)
+        _checkpoints[errand.name] = checkpoint
+        try:
+            with _runner() as runner:
+                runner.start(context, results, log_path, errand.pickled_job)
+                ending = _relay(runner, worker, errand, checkpoint)
+        finally:
+            del _checkpoints[errand.name]
+        outputs = [results.folder / path for path in errand.outputs]
+        log = log_path.read_bytes()[-_LOG_BYTES:] if log_path.exists() else b""
+        return Delivery([path.read_bytes() for path in outputs] if outputs[-1].exists() else [], log, ending)
+
+
+def checkpoint_of(name: str) -> bytes:
+    return _checkpoints[name].read_bytes()
+
+
+def _relay(runner: Runner, worker: Worker, errand: Errand, checkpoint: Path) -> News:
+    """Passes news on until the job ends, or until the command that asked for it has gone."""
+    task, told, saved = worker.state.tasks[worker.get_current_task()], 0.0, _version(checkpoint)
+    while task.state != "cancelled" and worker.status not in (Status.closing, Status.closed):
+        if (version := _version(checkpoint)) not in (None, saved):
+            saved = version
+            worker.log_event(errand.topic, (errand.name, "saved", checkpoint.stat().st_size))
+        if runner.connection.poll(_POLL_SECONDS):
+            kind, value = news = runner.hear()
+            if kind == "ended":
+                return news
+            if kind == "unwritable":
+                runner.stop()
+                return News("lost", f"the worker {worker.name} has no room ({value.rpartition(': ')[2].rstrip('.')})")
+            if kind != "progress" or time.monotonic() > told + _POLL_SECONDS:
+                told = time.monotonic()
+                worker.log_event(errand.topic, (errand.name, kind, value))
+    runner.stop()
+    return News("lost", "it was cancelled")
+
+
+def _version(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.stat().st_mtime_ns
+    return None
+
+
+@contextmanager
+def _runner() -> Iterator[Runner]:
+    """One takes seconds to start, so it waits a little for the next job."""
+    try:
+        _, runner = _idle_runners.popitem()
+    except KeyError:
+        runner = Runner()
+    try:
+        yield runner
+    except BaseException:
+        runner.stop()
+        raise
+    if runner.is_alive:
+        _idle_runners[ticket := object()] = runner
+        timer = threading.Timer(_IDLE_SECONDS, _dismiss, [ticket])
+        timer.daemon = True
+        timer.start()
+
+
+def _dismiss(ticket: object) -> None:
+    if runner := _idle_runners.pop(ticket, None):
+        runner.stop()

@@ -1,0 +1,47 @@
+"""The software and hardware that a trial ran on."""
+
+import functools
+import importlib.metadata
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from harness.executor.local.machine import available_cores
+from harness.registry.settings import find_compiler
+
+_PACKAGES = ("rl-harness", "torch", "numpy", "numba", "gymnasium", "mujoco")
+
+
+@functools.cache
+def provenance() -> dict[str, Any]:
+    return {
+        "versions": {"python": platform.python_version()} | {p: importlib.metadata.version(p) for p in _PACKAGES},
+        "commit": _commit(),
+        "hardware": {"cpu": _cpu(), "cores": available_cores(), "system": f"{platform.system()} {platform.machine()}"},
+        "compiler": _compiler(),
+    }
+
+
+def _commit() -> str | None:
+    """That of rl-harness itself, where it runs from a checkout or was installed from one's URL."""
+    root = Path(__file__).parents[3]
+    if (root / ".git").exists() and shutil.which("git"):
+        command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None
+    origin = importlib.metadata.distribution("rl-harness").read_text("direct_url.json") or ""
+    return next(iter(re.findall(r'"commit_id": "(\w+)"', origin)), None)
+
+
+def _compiler() -> str | None:
+    if not (compiler := find_compiler()):
+        return None
+    return subprocess.run([compiler, "--version"], capture_output=True, text=True, check=False).stdout.split("\n")[0]
+
+
+def _cpu() -> str:
+    info = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
+    return str(names[0]) if names else platform.processor()

@@ -1,0 +1,1 @@
+"""Policy objectives, value losses, returns and trust regions."""

@@ -1,0 +1,48 @@
+"""Reward scaling, as Engstrom et al. (2020) describe it."""
+
+from math import sqrt
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.envs.jit import kernel
+from harness.envs.simulation import Doubles
+from harness.envs.spaces import Floats
+from harness.rollout.actor import Rollout
+
+
+class RewardScaler:
+    """Divides rewards by the standard deviation of their running discounted sum. No mean is taken off."""
+
+    def __init__(self, gamma: float, actors: int) -> None:
+        self._gamma, self._running = gamma, np.zeros(actors)
+        # Count, mean and variance, from a sliver of a unit Gaussian, so that constant sums have a variance.
+        self._moments = np.array([1e-2, 0.0, 1.0])
+        self.scale = torch.ones(())
+        self._scale = self.scale.numpy()
+
+    def update(self, rollout: Rollout) -> None:
+        columns = rollout.reward.numpy(), rollout.terminated.numpy(), rollout.truncated.numpy()
+        self._scale[()] = _observe(*columns, self._running, self._moments, self._gamma)
+
+    def __call__(self, rollout: Rollout) -> Tensor:
+        self.update(rollout)
+        return rollout.reward * self.scale
+
+
+@kernel
+def _observe(
+    rewards: Floats, terminated: Floats, truncated: Floats, running: Doubles, moments: Doubles, gamma: float
+) -> float:
+    count, mean, variance = moments
+    for row in range(len(rewards)):
+        actor = row * len(running) // len(rewards)
+        total = gamma * running[actor] + rewards[row]
+        running[actor] = 0.0 if terminated[row] or truncated[row] else total
+        count += 1
+        shift = total - mean
+        mean += shift / count
+        variance += (shift * (total - mean) - variance) / count
+    moments[0], moments[1], moments[2] = count, mean, variance
+    return 1 / sqrt(variance + 1e-8)

@@ -1,0 +1,64 @@
+"""How replay learners fit their values, and how far those are from the truth."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import torch
+from torch import Tensor
+
+from harness.buffers.replay import Transitions
+from harness.losses.returns import discounted_sums
+from harness.registry.config import Config, Positive
+from harness.registry.search import Range
+from harness.rollout.behaviour import Behaviour
+from harness.training.run import Run
+
+Loss = Literal["squared", "huber"]
+_MEASURED_EPISODES = 5
+
+
+def penalty(loss: Loss, error: Tensor) -> Tensor:
+    """e², or Huber's: e² / 2 within 1 of zero, and |e| - 1/2 beyond."""
+    if loss == "squared":
+        return error.square()
+    slope = error.clamp(-1, 1).detach()
+    return slope * (error - 0.5 * slope)
+
+
+class Alignment(Config):
+    """Adds weight (G - prediction)² to a value loss, G being the return that followed, to hold back overestimates."""
+
+    weight: Annotated[Positive, Range(0.01, 1, log=True)] = 0.1
+    bootstrap: bool = False
+    """Whether G goes on past a time limit, by the present value of the state there. If not, it is biased."""
+
+    def needs(self, gamma: float) -> dict[str, Any]:
+        """Of the replay memory."""
+        return {"gamma": gamma, "last_observations": self.bootstrap}
+
+    @torch.no_grad()
+    def returns(self, batch: Transitions, value: Callable[[Tensor], Tensor]) -> Tensor:
+        if batch.last_observation is None:
+            return batch.return_to_go
+        return batch.return_to_go + batch.tail_weight * value(batch.last_observation)
+
+
+@torch.no_grad()
+def measure_overestimation(
+    run: Run, step: int, greedy: Behaviour, q: Callable[[Tensor, Tensor], Tensor], gamma: float
+) -> None:
+    """Q(s, a) beside the discounted return that followed, on greedy episodes.
+
+    Where a time limit ends one, only its first state counts and those from which the limit weighs under 1%, and the
+    last Q stands in for what was cut off.
+    """
+    predicted, realised = [], []
+    for episode in run.episodes_aside(greedy, _MEASURED_EPISODES, "overestimation"):
+        lost = (1 - episode.terminated[-1]) * gamma ** torch.arange(len(episode.reward), 0.0, -1)
+        rows = max(1, int((lost < 0.01).sum()))
+        values = q(episode.observation, episode.action)
+        episode.reward[-1] = episode.reward[-1] if episode.terminated[-1] else values[-1]
+        predicted.append(values[:rows])
+        realised.append(discounted_sums(episode.reward, episode.cut, gamma)[:rows])
+    means = {"predicted": torch.cat(predicted).mean(), "realised": torch.cat(realised).mean()}
+    run.measure("Predicted Q and realised return", step=step, **means)

@@ -1,0 +1,1 @@
+"""Networks, distributions, target networks and optimisers."""

@@ -1,1 +1,0 @@
-"""The formulas and networks that algorithms are made of."""

@@ -1,0 +1,1 @@
+"""Process groups, child processes, heartbeats and locks."""

@@ -1,0 +1,98 @@
+"""The tables that people read, as cells of text, and those cells in Markdown, LaTeX and CSV."""
+
+import re
+from typing import NamedTuple
+
+import pandas as pd
+from pylatexenc.latexencode import unicode_to_latex
+
+from harness.reporter.stats.scores import Scores
+from harness.store.records import Manifest
+
+_ABSENT = "-"
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    footer: list[list[str]]
+
+
+def normalized_table(manifest: Manifest, scores: Scores) -> Table:
+    table, fixed = scores.table, bool(scores.anchors["fixed"].any())
+    columns = {"Variant": list(table.index)}
+    for name, title in (("mean", "Mean"), ("iqm", "IQM"), ("median", "Median"))[: 2 + fixed]:
+        columns[title] = list(map(with_interval, table[name], table[f"{name}_low"], table[f"{name}_high"]))
+    if manifest.published:
+        columns["Published"] = [decimal(manifest.published.get(variant, float("nan"))) for variant in table.index]
+    for name in ("runs", "diverged", "crashed"):
+        if name == "runs" or table[name].any():
+            columns[name.title()] = list(map(str, table[name]))
+    return Table("Normalized score", list(columns), [list(row) for row in zip(*columns.values(), strict=True)], [])
+
+
+def raw_table(scores: Scores) -> Table:
+    means, envs = scores.runs.groupby(["variant", "env"])["score"].mean().to_dict(), list(scores.anchors.index)
+    rows = [[label, *(number(means.get((label, env), float("nan"))) for env in envs)] for label in scores.table.index]
+    anchors = {"random policy (0)": "random", "best run (1)": "best"}
+    if scores.anchors["fixed"].any():
+        anchors = {"anchor 0": "random", "anchor 1": "best"}
+    footer = [[title, *map(number, scores.anchors[column])] for title, column in anchors.items()]
+    return Table("Raw score, mean of seeds", ["Variant", *envs], rows, footer)
+
+
+def with_interval(value: float, low: float, high: float) -> str:
+    return decimal(value) if pd.isna(low) else f"{decimal(value)} [{decimal(low)}, {decimal(high)}]"
+
+
+def decimal(value: float) -> str:
+    return _ABSENT if pd.isna(value) else f"{value:z.2f}" if abs(value) < 1000 else f"{value:.2g}"
+
+
+def number(value: float) -> str:
+    return _ABSENT if pd.isna(value) else f"{value:.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_<>|&~$#]|\](?=[(\[:])", r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown(table: Table) -> str:
+    cells = [list(map(markdown_text, row)) for row in (table.header, *table.rows, *table.footer)]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
+
+
+def latex_text(text: str) -> str:
+    # The empty group keeps two hyphens from becoming a dash.
+    return re.sub("-(?=-)", "-{}", unicode_to_latex(text, unknown_char_policy="keep", unknown_char_warning=False))
+
+
+def latex(table: Table) -> str:
+    def line(label: str, *figures: str) -> str:
+        spaced = (figure.replace(" ", "\\ ") for figure in figures)
+        return " & ".join([f"{{{latex_text(label)}}}", *(f"${figure}$" for figure in spaced)]) + r" \\"
+
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+            r"\toprule",
+            " & ".join(map(latex_text, table.header)) + r" \\",
+            r"\midrule",
+            *(line(*row) for row in table.rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+        ]
+    )
+
+
+def csv(frame: pd.DataFrame) -> str:
+    """With an apostrophe before any text that a spreadsheet would take for a formula."""
+    return frame.map(_inert).rename(columns=_inert).to_csv(index=False, lineterminator="\n")
+
+
+def _inert(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell

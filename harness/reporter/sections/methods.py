@@ -1,0 +1,95 @@
+"""A paragraph for a paper's methods section, from the records alone."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from harness.registry.notation import changes, spell
+from harness.reporter.render.tables import number
+from harness.reporter.runs import Runs
+from harness.reporter.sections.notes import method
+from harness.reporter.stats.scores import Scores
+from harness.reporter.stats.significance import LEVEL
+from harness.reporter.stats.statistics import RESAMPLES
+
+
+def methods(runs: Runs, scores: Scores) -> str:
+    return " ".join([*_design(runs), *_scoring(runs, scores), *_compute(runs)])
+
+
+def _design(runs: Runs) -> Iterator[str]:
+    manifest = runs.manifest
+    yield f"We ran {_listed(manifest.variants)} on {_listed(env.name for env in manifest.envs)}."
+    yield from _settings(runs)
+    for study in manifest.studies:
+        ranges = ", ".join(f"{path} in {where}" for path, where in study.space.items())
+        yield f"{study.variant} was tuned by Optuna on other seeds, with {len(study.candidates)} candidates: {ranges}."
+    if sources := [summary.source for summary in runs.summaries.values() if summary.source]:
+        yield f"{len(sources)} runs were imported, from {_listed(sources)}."
+
+
+def _settings(runs: Runs) -> Iterator[str]:
+    """One variant of each algorithm in full, the baseline first, and how that algorithm's others differ from it."""
+    manifest = runs.manifest
+    configs: dict[str, dict[str, Any]] = {label: {} for label in manifest.variants}
+    for entry, summary in runs.summaries.items():
+        if not summary.source:
+            configs[entry.variant][entry.env] = summary.trial["algorithm"]
+    differing: dict[str, dict[str, str]] = {manifest.baseline: {}}
+    firsts: dict[tuple[str, ...], str] = {}
+    for label, change in manifest.variants.items():
+        # Of a variant with another algorithm, the manifest has only that algorithm's name.
+        if {config["class"] for config in configs[label].values()} != {change}:
+            differing[manifest.baseline][label] = change
+        elif (first := firsts.setdefault((change, *configs[label]), label)) == label:
+            differing[label] = {}
+        else:
+            differing[first][label] = changes(configs[label], configs[first]) or "none"
+    for first, others in differing.items():
+        yield from _in_full(f"The baseline, {first}," if first == manifest.baseline else first, configs.get(first, {}))
+        if listed := [f"{label} ({change})" for label, change in others.items() if change]:
+            yield f"The differences from it were: {'; '.join(listed)}."
+
+
+def _in_full(name: str, configs: dict[str, Any]) -> Iterator[str]:
+    envs_by_config: dict[str, list[str]] = {}
+    for env, config in configs.items():
+        envs_by_config.setdefault(spell(config), []).append(env)
+    for spelled, envs in envs_by_config.items():
+        yield f"{name} was {spelled}{f' on {_listed(envs)}' * (len(envs_by_config) > 1)}."
+
+
+def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
+    yield f"Each variant had {method(runs).replace('Brackets are', 'Intervals on scores are')}"
+    anchors = [f"{number(row['random'])} and {number(row['best'])} on {env}" for env, row in scores.anchors.iterrows()]
+    yield (
+        "The mean's interval is Welch's, and the standard error of the IQM (Agarwal et al., 2021) is from a bootstrap "
+        f"of {RESAMPLES:,} resamples. The anchors were {'; '.join(anchors)}."
+    )
+    if any(own.by_seed for own in scores.samples.values()):
+        yield (
+            "Where a seed drew a setting, its runs in all environments were one observation, and variants that drew "
+            "were paired by seed in tests and intervals."
+        )
+    if len(scores.samples) > 1 and runs.manifest.baseline in scores.samples:
+        yield (
+            f"Each variant was compared with {runs.manifest.baseline} by a two-sided permutation test of the mean, "
+            f"stratified by environment, at a family-wise level of {LEVEL:.0%} by Holm's method; intervals on "
+            "differences are Welch's."
+        )
+    asked, (scored, diverged) = len(runs.manifest.entries), scores.table[["runs", "diverged"]].sum()
+    yield f"Of {asked} runs, {asked - scored} had no score and were left out, and {diverged} diverged and were kept."
+
+
+def _compute(runs: Runs) -> Iterator[str]:
+    own = {summary.key: summary for summary in runs.summaries.values() if "versions" in summary.provenance}.values()
+    if own:
+        versions = (f"{name} {version}" for one in own for name, version in one.provenance["versions"].items())
+        hours = sum(summary.cpu_seconds or 0 for summary in own) / 3600
+        processors = (summary.provenance["hardware"]["cpu"] for summary in own)
+        gpu = ", with a GPU" * any(summary.trial["device"] != "cpu" for summary in own)
+        yield f"These runs took {hours:.3g} CPU hours on {_listed(processors)}{gpu}, using {_listed(versions)}."
+
+
+def _listed(names: Iterable[str]) -> str:
+    *others, last = dict.fromkeys(names)
+    return f"{('; ' if any(',' in name for name in others) else ', ').join(others)} and {last}" if others else last

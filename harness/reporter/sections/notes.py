@@ -1,0 +1,175 @@
+"""What a reader must know beside the table: how it was scored, and every run or environment that is not in it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+
+import pandas as pd
+
+from harness.reporter.runs import Runs
+from harness.reporter.sections.speed_up import had_cores, outnumbered
+from harness.reporter.stats.scores import Scores
+from harness.reporter.stats.statistics import CONFIDENCE
+from harness.store.records import Entry, Manifest
+
+_NAMED_RUNS = 3
+_DISTANT_ANCHOR = 1000
+_MODES = {
+    "processes": "Workers ran as real processes, so no run repeats exactly",
+    "interleaved": "Workers were interleaved in one process, so times say nothing about more workers",
+}
+_BUSY = "The machine was busy, so times are too long (time them on an idle one, with --jobs 1 and a new --results)"
+
+
+def method(runs: Runs) -> str:
+    manifest, imported = runs.manifest, [summary for summary in runs.summaries.values() if summary.source]
+    counts = Counter((entry.variant, entry.env) for entry in manifest.entries).values()
+    budgets = [summary.trial.get("steps", summary.steps) for summary in runs.summaries.values() if manifest.sources]
+    budgets = [steps for steps in budgets or [env.steps for env in manifest.envs] if steps]
+    size = f"{_span(counts)} seed{'s' * (max(counts) > 1)}" + (f" of {_span(budgets)} steps" if budgets else "")
+    measure = {
+        "training": "the mean return of its last 100 training episodes",
+        "evaluation": "its final policy's mean return, acting greedily",
+    }[manifest.score]
+    if given := sum(not summary.episodes for summary in imported):
+        measure = "as imported" if given == len(manifest.entries) else f"{measure}, or as imported"
+    scale = "in each environment a random policy is 0 and the best run is 1"
+    if any(fixed := [env.fixed_anchors for env in manifest.envs]):
+        scale = (
+            "each environment's fixed anchors are 0 and 1" if all(fixed) else f"{scale}, unless its anchors are fixed"
+        )
+    unit = "stratified by environment"
+    if drawn := ", ".join(sorted({name for summary in runs.summaries.values() for name in summary.drawn})):
+        unit = f"with the seed as the unit where it drew one {drawn} for all environments"
+    return (
+        f"{size}. A run's score is {measure}, scaled so that "
+        f"{scale}. Brackets are {CONFIDENCE:.0%} t intervals, "
+        f"{unit}."
+        + " Published scores are for their own paper's tasks, budget and best runs."
+        * bool(manifest.published)
+    )
+
+
+def _span(counts: Collection[int]) -> str:
+    return f"{min(counts):,}" + f" to {max(counts):,}" * (max(counts) > min(counts))
+
+
+def notes(runs: Runs, scores: Scores) -> list[str]:
+    overrides = [f"Every variant ran with {change}, whatever its label says." for change in runs.manifest.overrides]
+    return [
+        *runs.manifest.notes,
+        *overrides,
+        *_about_workers(runs),
+        *_about_runs(runs),
+        *_about_inputs(runs),
+        *_about_instability(runs),
+        *_about_old_imports(runs),
+        *_about_distant_anchors(scores),
+        *_about_aggregates(runs.manifest, scores),
+    ]
+
+
+def _about_workers(runs: Runs) -> Iterator[str]:
+    affected: dict[str, dict[str, None]] = defaultdict(dict)
+    for entry, summary in runs.summaries.items():
+        if summary.mode:
+            affected[_MODES[summary.mode]][entry.variant] = None
+        if outnumbered(summary):
+            cores = summary.provenance["hardware"]["cores"]
+            note = f"Processes outnumbered the {cores} cores, so times say nothing about more workers"
+            affected[note][entry.variant] = None
+        elif summary.mode == "processes" and (summary.seconds or 0) > 1 and not had_cores(summary):
+            affected[_BUSY][entry.variant] = None
+    for note, variants in affected.items():
+        yield f"{note}: {'; '.join(variants)}."
+
+
+def _about_runs(runs: Runs) -> Iterator[str]:
+    affected: dict[str, list[Entry]] = defaultdict(list)
+    for entry in runs.manifest.entries:
+        summary = runs.summaries.get(entry)
+        if summary is None:
+            affected["Not run yet, and left out."].append(entry)
+            continue
+        if summary.status == "crashed":
+            affected[f"Crashed, and left out: {str(summary.cause).rstrip('.')}."].append(entry)
+        elif summary.status == "diverged":
+            affected[f"Diverged, and scored on what came before (as random if nothing did): {summary.cause}."].append(
+                entry
+            )
+        elif summary.training_score is None and runs.manifest.score == "training":
+            affected["Finished no episode within the budget, so left out."].append(entry)
+        for note in summary.notes:
+            affected[note].append(entry)
+    for note, entries in affected.items():
+        named = "; ".join(entry.title for entry in entries[:_NAMED_RUNS])
+        more = "; ..." if len(entries) > _NAMED_RUNS else ""
+        yield f"{note} ({len(entries)} run{'s' * (len(entries) > 1)}: {named}{more})"
+
+
+def _about_inputs(runs: Runs) -> Iterator[str]:
+    seen: dict[str, set[str | None]] = defaultdict(set)
+    for summary in runs.summaries.values():
+        for name, content in summary.inputs.items():
+            seen[name.removeprefix("./")].add(content)
+    if mixed := [name for name, contents in seen.items() if len(contents) > 1]:
+        yield f"These runs did not all read the same {', '.join(mixed)}. Run the experiment again to make them agree."
+
+
+def _about_instability(runs: Runs) -> Iterator[str]:
+    counts: dict[str, list[int]] = defaultdict(list)
+    for entry, summary in runs.summaries.items():
+        counts[entry.env] += [summary.unstable_episodes] * bool(summary.unstable_episodes)
+    for env, episodes in counts.items():
+        if episodes:
+            yield (
+                f"MuJoCo found {env} unstable, and reset its state midway, in {sum(episodes):,} episodes of "
+                f"{len(episodes)} run{'s' * (len(episodes) > 1)}. Their returns are not of sound physics."
+            )
+
+
+def _about_old_imports(runs: Runs) -> Iterator[str]:
+    """An import that recorded no settings was read with fewer checks, and its record cannot show the harm."""
+    summaries = runs.summaries.values()
+    if old := {one.source: None for one in summaries if one.source and "settings" not in one.provenance}:
+        yield (
+            f"An earlier version imported {', '.join(old)}. It misread resumed logs, Atari's frames and evaluations, "
+            "and pooled all runs of one label. Import the files again to be sure of these numbers."
+        )
+
+
+def _about_distant_anchors(scores: Scores) -> Iterator[str]:
+    largest = scores.runs["score"].abs().groupby(scores.runs["env"]).max()
+    for env, anchor in scores.anchors[scores.anchors["counted"] & ~scores.anchors["fixed"]].iterrows():
+        if -anchor["random"] > _DISTANT_ANCHOR * largest[str(env)] > 0:
+            yield (
+                f"A random policy scores {anchor['random']:.3g} on {env}, so far below every run that all normalize to "
+                "about 1. Compare raw scores, or give Env(..., anchors=(low, high))."
+            )
+
+
+def _about_aggregates(manifest: Manifest, scores: Scores) -> Iterator[str]:
+    for env, anchor in scores.anchors[~scores.anchors["counted"]].iterrows():
+        reason = "no run beat the random policy"
+        if pd.isna(anchor["best"]):
+            reason = "no run has a score"
+        elif pd.isna(anchor["random"]):
+            reason = "its random policy has not been measured"
+        yield f"{env} is left out of every aggregate: {reason}."
+    scored = set(scores.runs.dropna(subset="score")[["variant", "env"]].itertuples(index=False, name=None))
+    counted = scores.anchors.index[scores.anchors["counted"]]
+    for variant in manifest.variants:
+        if lacking := [env for env in counted if (variant, env) not in scored]:
+            yield f"{variant} has no aggregate, since it has no score on {', '.join(lacking)}."
+    yield from _about_partial_seeds(scores)
+    if (scores.table["mean"].notna() & scores.table["mean_low"].isna()).any():
+        yield "An interval needs at least two runs in every environment."
+
+
+def _about_partial_seeds(scores: Scores) -> Iterator[str]:
+    runs = scores.runs[scores.runs["drawn"]].dropna(subset="normalized")
+    envs = runs.groupby(["variant", "seed"], sort=False).size().rename("envs").reset_index()
+    for variant, seeds in envs[envs["envs"] < scores.anchors["counted"].sum()].groupby("variant", sort=False)["seed"]:
+        yield (
+            f"{variant}: a seed that drew a setting counts in aggregates and verdicts only with a score in every "
+            f"environment, which leaves out seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
+        )

@@ -1,0 +1,64 @@
+"""Other ways to score the same runs, for whoever doubts the mean of the final ones."""
+
+import numpy as np
+import pandas as pd
+
+from harness.reporter.render.tables import Table, number, with_interval
+from harness.reporter.runs import RUN, Runs
+from harness.reporter.sections.section import Section
+from harness.reporter.stats.samples import samples_of
+from harness.reporter.stats.scores import Scores, normalize
+from harness.reporter.stats.statistics import mean_of
+
+STEM, THRESHOLD_STEM = "other-scores", "steps-to-threshold"
+_CAPTION = (
+    "The median is of the environments' means. The optimality gap is how far runs fall short of 1, on average. The "
+    "area under the curve is the mean normalized score over all of training. Brackets are 95% t intervals; over three "
+    "or more environments, the median's ends are the medians of the environments' own, with Bonferroni's correction."
+)
+_THRESHOLD_CAPTION = (
+    "The median run's steps until its curve first reached that score, and how many runs did. A run that never did "
+    "counts as the slowest, so there is no median unless over half did."
+)
+
+
+def curve_scores(curves: pd.DataFrame, scores: Scores, threshold: float) -> pd.DataFrame:
+    """The scores' runs with their `area` and `steps_to_threshold`, which is infinite if they never reached it."""
+    curves = curves.dropna()
+    curves = curves[curves.groupby(RUN)["step"].transform("size") > 1]
+    height = normalize(curves["return"], curves["env"], scores.anchors)
+    # Each point stands for the steps since the one before.
+    width = curves["step"] - curves.groupby(RUN)["step"].shift(fill_value=0)
+    reached = curves["step"].astype(float).where(height >= threshold, np.inf)
+    by_run = curves.assign(area=height * width, reached=reached).dropna().groupby(RUN)
+    found = {"area": by_run["area"].sum() / by_run["step"].max(), "steps_to_threshold": by_run["reached"].min()}
+    return scores.runs.join(pd.DataFrame(found), on=RUN)
+
+
+def other_scores(scores: Scores) -> Section:
+    areas = samples_of(scores.runs, "area", scores.anchors)
+    intervals = [mean_of(own.by_env, by_seed=own.by_seed).interval() for own in areas.values()]
+    area = pd.DataFrame(intervals, list(areas), ["area", "area_low", "area_high"], float)
+    frame = scores.table.filter(regex="^(median|gap)").join(area).reset_index()
+    cells = [
+        [variant, *(with_interval(*values[at : at + 3]) for at in (0, 3, 6))]
+        for variant, *values in frame.itertuples(index=False)
+    ]
+    header = ["Variant", "Median", "Optimality gap", "Area under the curve"]
+    return Section(STEM, frame, Table("Other scores", header, cells, []), _CAPTION)
+
+
+def steps_to_threshold(runs: Runs, scores: Scores) -> Section | None:
+    known = scores.runs.dropna(subset="steps_to_threshold")
+    if known.empty:
+        return None
+    groups = known.assign(reached=np.isfinite(known["steps_to_threshold"])).groupby(["variant", "env"], sort=False)
+    frame = groups.agg(steps=("steps_to_threshold", "median"), reached=("reached", "sum"), runs=("reached", "size"))
+    text = {
+        place: f"{number(steps if 2 * reached > count else np.nan)} ({reached} of {count})"
+        for place, steps, reached, count in frame.itertuples()
+    }
+    envs = list(scores.anchors.index)
+    cells = [[variant, *(text.get((variant, env), "-") for env in envs)] for variant in scores.table.index]
+    table = Table(f"Steps to a normalized score of {runs.manifest.threshold:g}", ["Variant", *envs], cells, [])
+    return Section(THRESHOLD_STEM, frame.reset_index(), table, _THRESHOLD_CAPTION)

@@ -1,0 +1,186 @@
+"""What more workers buy: the A3C paper's Table 2, which is of time to a reference score and not of throughput."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness.registry.fingerprint import digest
+from harness.reporter.render.tables import Table, number, with_interval
+from harness.reporter.runs import Runs, seconds_at
+from harness.reporter.sections.section import Section
+from harness.reporter.stats.statistics import RESAMPLES, Sample, expanded_tail
+from harness.store.records import Entry, Summary
+
+STEMS = ("speed-up", "speed-up-by-env")
+_HAVE_COLUMNS = re.compile(r"(workers|mode)=.*|processes|interleaved")
+# A worker waits a little for the others at each stop. Less of its core than this, and something else had the rest.
+_LEAST_CPU_SHARE = 0.8
+_CAPTION = (
+    "Time and steps to the reference score are what all runs spent, up to their first evaluation that reached it or "
+    "else their whole budget, over the number that reached it. A speed-up is one worker's over that of n, averaged "
+    "over environments. It is measured only from real processes that each had a core. The projected one is n times the "
+    "ratio of steps in interleaved runs, as if each worker had a core and kept one worker's pace. Brackets are 95% "
+    "expanded percentile intervals from a bootstrap."
+)
+
+
+def sections(runs: Runs) -> Iterator[Section]:
+    frame = pd.DataFrame(_spent(runs))
+    if frame.empty:
+        return
+    frame = frame.drop_duplicates(["method", "env", "key"])
+    envs = {env.name: env.reference for env in runs.manifest.envs if env.reference is not None}
+    rows = list(_rows(frame))
+    cells = [
+        [
+            _label(row),
+            f"{row['reached']} of {row['runs']}",
+            *(number(row[name]) for name in ("steps_to_score", "steps_a_second")),
+            row["refusal"] or _shown(row, "measured"),
+            _shown(row, "projected"),
+        ]
+        for row in rows
+    ]
+    header = ["Method, workers, mode", "Reached", "Steps to it", "Steps a second", "Measured", "Projected"]
+    title = "Speed-up to a score of " + ", ".join(f"{reference:g} on {env}" for env, reference in envs.items())
+    table = Table(title, header, cells, [])
+    yield Section(STEMS[0], pd.DataFrame(rows).drop(columns="refusal"), table, _CAPTION + _too_coarse(frame))
+    if len(envs) > 1:
+        yield _in_each_env(frame, list(envs))
+
+
+def _in_each_env(frame: pd.DataFrame, envs: list[str]) -> Section:
+    rows = [{"env": env, **row} for env in envs for row in _rows(frame, env)]
+    cells: dict[str, dict[str, str]] = {}
+    for row in rows:
+        if row["workers"] > 1:
+            shown = row["refusal"] or _shown(row, "measured" if row["mode"] == "processes" else "projected")
+            cells.setdefault(_label(row), {})[row["env"]] = shown
+    lines = [[label, *(by_env.get(env, "-") for env in envs)] for label, by_env in cells.items()]
+    table = Table("Speed-up in each environment", ["Method, workers, mode", *envs], lines, [])
+    caption = "Measured for real processes, and projected for interleaved ones."
+    return Section(STEMS[1], pd.DataFrame(rows).drop(columns="refusal"), table, caption)
+
+
+def _rows(frame: pd.DataFrame, env: str | None = None) -> Iterator[dict[str, Any]]:
+    """For each method, number of workers and mode: in one environment, or over all."""
+    for method, everywhere in frame.groupby("method", sort=False):
+        family = everywhere if env is None else everywhere[everywhere["env"] == env]
+        for (workers, mode), team in family.groupby(["workers", "mode"]):
+            alone, real = family[(family["workers"] == 1) & (family["mode"] == mode)], mode == "processes"
+            is_timed = real and team["had_cores"].all()
+            row: dict[str, Any] = {"method": method, "workers": workers, "mode": mode, "runs": len(team)}
+            row["reached"] = team["reached"].sum()
+            row["steps_to_score"] = team["steps"].sum() / (row["reached"] or np.nan)
+            row["seconds_to_score"] = team["seconds"].sum() / (row["reached"] or np.nan) if is_timed else np.nan
+            row["steps_a_second"] = team["pace"].mean() if is_timed else np.nan
+            nothing = np.full(3, np.nan)
+            measured = ratio(alone, team, "seconds") if is_timed and alone["had_cores"].all() else nothing
+            projected = nothing if real else row["workers"] * ratio(alone, team, "steps")
+            for kind, values in (("measured", measured), ("projected", projected)):
+                row |= dict(zip((kind, f"{kind}_low", f"{kind}_high"), values, strict=True))
+            yield row | {"refusal": _why_untimed(team) if real and not is_timed else None}
+
+
+def _label(row: dict[str, Any]) -> str:
+    return f"{row['method']}, {row['workers']}, {row['mode']}"
+
+
+def _shown(row: dict[str, Any], kind: str) -> str:
+    return with_interval(row[kind], row[f"{kind}_low"], row[f"{kind}_high"])
+
+
+def _too_coarse(frame: pd.DataFrame) -> str:
+    return (
+        f" In {frame['at_once'].sum()} of {len(frame)} runs the first evaluation had the score already, which hides "
+        "how soon it came: raise the reference, or evaluate more often."
+    ) * bool(frame["at_once"].any())
+
+
+def _methods(summaries: dict[Entry, Summary]) -> dict[str, str]:
+    """The name of each variant's method. Those of one method differ only in workers and mode, in every environment."""
+    settings: dict[str, dict[str, Any]] = defaultdict(dict)
+    for entry, summary in summaries.items():
+        settings[entry.variant][entry.env] = summary.trial["algorithm"] | {"workers": None, "mode": None}
+    families: dict[str, list[str]] = defaultdict(list)
+    for variant, by_env in settings.items():
+        families[digest(sorted(by_env.items()))].append(variant)
+    named = [
+        (_shared_words(labels) or next(iter(settings[labels[0]].values()))["class"], labels)
+        for labels in families.values()
+    ]
+    uses = Counter(name for name, _ in named)
+    return {label: name if uses[name] == 1 else f"{name} ({labels[0]})" for name, labels in named for label in labels}
+
+
+def _shared_words(labels: list[str]) -> str:
+    first, *others = ([word.rstrip(",") for word in label.split()] for label in labels)
+    return " ".join(w for w in first if all(w in other for other in others) and not _HAVE_COLUMNS.fullmatch(w))
+
+
+def _spent(runs: Runs) -> Iterator[dict[str, Any]]:
+    envs = {env.name: env for env in runs.manifest.envs}
+    methods = _methods({entry: summary for entry, summary in runs.summaries.items() if summary.mode})
+    for entry, summary in runs.summaries.items():
+        env = envs[entry.env]
+        if env.reference is None or summary.mode is None or not (summary.seconds and summary.steps):
+            continue
+        first = next((step for step, score in summary.evaluations if score >= env.reference), None)
+        pace = summary.steps / summary.seconds
+        yield {
+            **dict(entry),
+            "method": methods[entry.variant],
+            "workers": summary.workers,
+            "mode": summary.mode,
+            "reached": first is not None,
+            # A run that diverged is charged its whole budget, or failing early would look like a saving.
+            "steps": first or env.steps,
+            "seconds": seconds_at(first, summary) if first else env.steps / pace,
+            "pace": pace,
+            "had_cores": had_cores(summary),
+            "outnumbered": outnumbered(summary),
+            "at_once": first is not None and first == summary.evaluations[0][0],
+        }
+
+
+def _why_untimed(team: pd.DataFrame) -> str:
+    return "too few cores" if team["outnumbered"].any() else f"busy in {(~team['had_cores']).sum()} of {len(team)}"
+
+
+def outnumbered(summary: Summary) -> bool:
+    return summary.processes > 1 and summary.processes > summary.provenance["hardware"]["cores"]
+
+
+def had_cores(summary: Summary) -> bool:
+    share = (summary.cpu_seconds or 0) / (summary.seconds or 1) / summary.workers
+    return not outnumbered(summary) and share >= _LEAST_CPU_SHARE
+
+
+def ratio(alone: pd.DataFrame, team: pd.DataFrame, cost: str) -> Sample:
+    """The estimate, and its interval from resampling runs within each environment."""
+    if set(alone["env"]) != set(team["env"]):
+        return np.full(3, np.nan)
+    if team["workers"].iloc[0] == 1:
+        return np.array([1 if team.groupby("env")["reached"].any().all() else np.nan, np.nan, np.nan])
+    rng, ratios = np.random.default_rng(0), []
+
+    def for_each_success(runs: pd.DataFrame) -> Sample:
+        draws = np.vstack([np.arange(len(runs)), rng.integers(len(runs), size=(RESAMPLES, len(runs)))])
+        return np.asarray(runs[cost].to_numpy()[draws].sum(1) / runs["reached"].to_numpy()[draws].sum(1))
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for env in team["env"].unique():
+            ratios.append(for_each_success(alone[alone["env"] == env]) / for_each_success(team[team["env"] == env]))
+    estimate, *resampled = np.mean(ratios, axis=0)
+    if not np.isfinite(estimate):
+        return np.full(3, np.nan)
+    if (fewest := min(runs.value_counts("env").min() for runs in (alone, team))) < 2:
+        return np.array([estimate, np.nan, np.nan])
+    # A resample in which neither side reaches the score could be anything.
+    low = np.quantile(np.nan_to_num(resampled, nan=0, posinf=np.inf), expanded_tail(fewest), method="lower")
+    high = np.quantile(np.nan_to_num(resampled, nan=np.inf, posinf=np.inf), 1 - expanded_tail(fewest), method="higher")
+    return np.array([estimate, low, high])

@@ -1,0 +1,1 @@
+"""Normalized scores, their aggregates and intervals, and tests of their differences."""

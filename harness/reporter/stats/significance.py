@@ -1,0 +1,107 @@
+"""Whether two variants differ: a permutation test, stratified by environment, and how many seeds it needs.
+
+A variant is given as one sample of scores for each environment, and its mean weights those equally.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import scipy.stats
+
+from harness.reporter.stats.statistics import ByEnv, Contrast, Sample
+
+Sizes = tuple[tuple[int, int], ...]
+LEVEL, POWER, MOST_SEEDS = 0.05, 0.8, 1000
+_FEWEST_SHUFFLES = 10_000
+_NUMBERS_AT_A_TIME = 2_000_000
+
+
+def p_values(pairs: Sequence[tuple[ByEnv, ByEnv]]) -> Sample:
+    """For each pair, the share of relabellings within environments that set the means as far apart, either way."""
+    # Enough that the least p is well below what the correction asks for.
+    shuffles = max(_FEWEST_SHUFFLES, math.ceil(10 * len(pairs) / LEVEL))
+    alike: dict[Sizes, list[int]] = defaultdict(list)
+    for number, pair in enumerate(pairs):
+        alike[tuple((len(first), len(second)) for first, second in zip(*pair, strict=True))].append(number)
+    found = np.empty(len(pairs))
+    for sizes, numbers in alike.items():
+        scores = np.transpose([np.concatenate([*itertools.chain(*zip(*pairs[n], strict=True))]) for n in numbers])
+        weights = [np.repeat([1 / first, -1 / second], [first, second]) for first, second in sizes]
+        # Rounding must not break a tie, or equal scores would seem to differ.
+        observed = np.abs(np.concatenate(weights) @ scores) - 1e-12 * len(sizes) * np.abs(scores).max(0)
+        as_far, total = np.zeros(len(numbers)), 0
+        for relabelled in _relabellings(sizes, weights, shuffles):
+            as_far += (np.abs(relabelled @ scores) >= observed).sum(0)
+            total += len(relabelled)
+        found[numbers] = as_far / total
+        if any(first != second for first, second in sizes):
+            # With unequal counts, relabelling takes a wider spread on the smaller side for another mean.
+            found[numbers] = np.fmax(found[numbers], [welch_p(difference(*pairs[number])) for number in numbers])
+    return found
+
+
+def difference(first: ByEnv, second: ByEnv) -> Contrast:
+    return Contrast([*first, *second], [1 / len(first)] * len(first) + [-1 / len(second)] * len(second))
+
+
+def welch_p(gap: Contrast) -> float:
+    if not (error := gap.standard_error(gap.sizes)) > 0:
+        return math.nan
+    return 2 * float(scipy.stats.t.sf(abs(gap.estimate) / error, gap.degrees_of_freedom(gap.sizes)))
+
+
+def _relabellings(sizes: Sizes, weights: list[Sample], shuffles: int) -> Iterator[Sample]:
+    """Rows of weights: all that there are, or else the true one and so many at random."""
+    if math.prod(math.comb(first + second, first) for first, second in sizes) <= shuffles:
+        by_env = [
+            [
+                np.where(np.isin(np.arange(first + second), chosen), 1 / first, -1 / second)
+                for chosen in itertools.combinations(range(first + second), first)
+            ]
+            for first, second in sizes
+        ]
+        yield np.array([np.concatenate(row) for row in itertools.product(*by_env)])
+        return
+    yield np.concatenate(weights)[None]
+    rng, rows = np.random.default_rng(0), max(1, _NUMBERS_AT_A_TIME // sum(map(len, weights)))
+    for done in range(0, shuffles, rows):
+        yield np.hstack([rng.permuted(np.tile(row, (min(rows, shuffles - done), 1)), axis=1) for row in weights])
+
+
+def holm(p: Sample) -> Sample:
+    """Holm's (1979) adjusted p-values, which bound the chance of any false verdict among them."""
+    order, adjusted = np.argsort(p), np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+def probability_of_improvement(first: ByEnv, second: ByEnv) -> float:
+    """The share of pairs of runs that the first wins, with ties as half, averaged over environments."""
+    shares = []
+    for ours, theirs in zip(first, map(np.sort, second), strict=True):
+        beaten = np.searchsorted(theirs, ours, "left") + np.searchsorted(theirs, ours, "right")
+        shares.append(beaten.mean() / 2 / len(theirs))
+    return float(np.mean(shares))
+
+
+def fewest_seeds(envs: int, comparisons: int, *, paired: bool = False) -> int:
+    """With fewer, even a variant that won or lost every pair of runs would get no verdict."""
+    relabellings = (2**n if paired else math.comb(2 * n, n) ** envs for n in itertools.count(1))
+    return next(n for n, count in enumerate(relabellings, 1) if 2 * comparisons / count <= LEVEL)
+
+
+def seeds_to_settle(gap: Contrast, comparisons: int, fewest: int) -> float:
+    """For each variant and environment, to find a difference of the size seen with 80% power.
+
+    Infinite past `MOST_SEEDS`, and NaN where a single run leaves the variance unknown.
+    """
+    if (at_hand := gap.sizes.min()) < 2:
+        return math.nan
+    seeds = np.arange(max(at_hand + 1, fewest), MOST_SEEDS + 1)
+    t = scipy.stats.t(gap.degrees_of_freedom(seeds[:, None]))
+    margin = (t.ppf(1 - LEVEL / comparisons / 2) + t.ppf(POWER)) * gap.standard_error(seeds[:, None])
+    enough = margin < abs(gap.estimate)
+    return float(seeds[enough][0]) if enough.any() else math.inf

@@ -1,0 +1,1 @@
+"""Collecting experience: policies, the collector that plays them, and its native loop."""

@@ -1,0 +1,71 @@
+"""What the engine asks of an algorithm."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from torch import nn
+
+from harness.envs.spaces import ActionKind, Spaces
+from harness.registry.config import Config
+from harness.registry.errors import InputError
+from harness.rollout.behaviour import Behaviour
+
+if TYPE_CHECKING:
+    from harness.training.run import Run
+
+
+class Agent(nn.Module, ABC):
+    """All that is learned. Its `state_dict` is the stored policy."""
+
+    @abstractmethod
+    def greedy(self) -> Behaviour:
+        """How it acts when it is evaluated."""
+
+
+class Footprint(NamedTuple):
+    """What an algorithm holds at once."""
+
+    actors: int = 1
+    batch: int = 0
+    """Rows that go through a network together."""
+    replay: int = 0
+    """Rows that wait in memory."""
+    networks: int = 1
+
+
+class Algorithm(Config):
+    supports: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")
+    speed_settings: ClassVar[tuple[str, ...]] = ()
+    """Fields that change how fast it runs, and nothing that it learns."""
+
+    @property
+    def cores(self) -> int:
+        """How many processes it keeps busy."""
+        return 1
+
+    @abstractmethod
+    def agent(self, spaces: Spaces) -> Agent:
+        """A new agent. torch's generator has been seeded. Raise `InputError` to refuse the spaces."""
+
+    @abstractmethod
+    def train(self, agent: Any, run: "Run") -> None:
+        """Improves the agent until the run's rollouts end."""
+
+    def measure(self, agent: Any, run: "Run", step: int) -> None:
+        """Called after each evaluation, off the clock, for whatever it passes to `run.measure`."""
+
+    def workload(self) -> tuple[float, float]:
+        """Updates for each environment step, and rows in each update. Only estimates of time use it."""
+        return 0.1, 64
+
+    def footprint(self, steps: int) -> tuple[int, int, int, int]:
+        """For a trial of so many steps. Only estimates of memory use it."""
+        return Footprint()
+
+    def checked_agent(self, spaces: Spaces) -> Agent:
+        if spaces.kind not in self.supports:
+            raise InputError(f"{type(self).__name__} needs {self.supports[0]} actions, not {spaces.action_space}.")
+        agent = self.agent(spaces)
+        if agent.greedy().bounds.squash:
+            spaces.require_bounds()
+        return agent

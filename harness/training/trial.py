@@ -1,0 +1,73 @@
+"""One trial from start to end, in this process."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import cast
+
+import torch
+
+from harness.envs.task import Task
+from harness.envs.wrapper_statistics import WrapperStatistics
+from harness.nn.vision import learn_on
+from harness.registry.trial import Trial
+from harness.rollout.actor import DivergedError
+from harness.training.algorithm import Agent, Algorithm
+from harness.training.checkpoints import Checkpoints
+from harness.training.evaluation import global_generators
+from harness.training.history import History
+from harness.training.run import Run
+
+
+@dataclass(frozen=True)
+class Outcome:
+    agent: Agent
+    history: History
+    steps: int
+    seconds: float
+    cpu_seconds: float
+    native: bool
+    divergence: str | None
+    """Its cause, if the trial diverged."""
+    workers: tuple[int, str] | None
+    wrapper_statistics: WrapperStatistics | None
+
+
+def train(
+    trial: Trial,
+    task: Task,
+    on_progress: Callable[[int], None] = lambda steps: None,
+    checkpoints: Checkpoints | None = None,
+    *,
+    eager_because: str | None = None,
+) -> Outcome:
+    """Raises `MismatchError` if a compiled function departs from eager late. Its note is then `eager_because`."""
+    torch.set_num_threads(1)
+    # Adam's averages for an idle weight decay into denormal numbers, which some CPUs take a hundred times longer over.
+    torch.set_flush_denormal(True)
+    algorithm, task, divergence = cast(Algorithm, trial.algorithm), task.with_new_statistics(), None
+    try:
+        with global_generators(trial.seed, "weights"):
+            agent = algorithm.checked_agent(task.spaces)
+        learn_on(trial.device, agent)
+        first_weights = [weights.detach().clone() for weights in agent.parameters()]
+        run = Run(replace(trial, engine="eager") if eager_because else trial, task, agent, on_progress, checkpoints)
+        if eager_because:
+            run.history.note(eager_because)
+        probation = checkpoints.probation() if checkpoints else nullcontext()
+        try:
+            with global_generators(trial.seed, "training"), run.cleanup, run.clock.running(), probation:
+                algorithm.train(agent, run)
+            run.evaluate([min(run.steps, trial.steps)])
+        except DivergedError as error:
+            divergence = str(error)
+    finally:
+        torch.set_flush_denormal(False)
+    if run.steps < trial.steps and not divergence:
+        run.history.note(f"{type(algorithm).__name__} stopped before its budget was spent.")
+    if first_weights and all(map(torch.equal, first_weights, agent.parameters())) and not divergence:
+        run.history.note("No weight changed, as happens when the budget ends within a warm-up, an episode or a batch.")
+    run.history.timeline.append((run.steps, run.clock.seconds))
+    native = bool(run.native) and not (task.spaces.image or agent.greedy().recurrence)
+    times = run.clock.seconds, run.clock.cpu_seconds
+    return Outcome(agent, run.history, run.steps, *times, native, divergence, run.workers, task.statistics)
