@@ -29,12 +29,7 @@ from .losses.objectives import (
     NoClip as NoClip,
     Objective as Objective,
 )
-from .losses.returns import (
-    GAE as GAE,
-    Advantage as Advantage,
-    FiniteHorizon as FiniteHorizon,
-    discounted_sums as discounted_sums,
-)
+from .losses.returns import GAE as GAE, Advantage as Advantage, FiniteHorizon as FiniteHorizon
 from .losses.trust_region import TrustRegion as TrustRegion
 from .losses.value_losses import Alignment as Alignment
 from .nn.agents.actor_critic import ActorCritic as ActorCritic
@@ -54,7 +49,9 @@ from .registry.experiment import Env as Env, Evaluation as Evaluation, Experimen
 from .registry.loading import load_experiment as load_experiment
 from .registry.search import Choice as Choice, Range as Range
 from .registry.variants import factorial as factorial, grid as grid, leave_one_out as leave_one_out
-from .rollout.actor import Rollout as Rollout
-from .rollout.behaviour import Behaviour as Behaviour, Bounds as Bounds
+from .rollout.behaviour import Behaviour as Behaviour
+from .rollout.policy import Bounds as Bounds
+from .rollout.sums import discounted_sums as discounted_sums
+from .rollout.transitions import Rollout as Rollout
 from .training.algorithm import Agent as Agent, Algorithm as Algorithm
 from .training.run import Run as Run

@@ -9,7 +9,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from harness.envs.spaces import Spaces
-from harness.losses.returns import clipped, n_step_returns, next_values
+from harness.losses.returns import clipped, n_step_returns
 from harness.losses.reward_scaler import RewardScaler
 from harness.losses.trust_region import TrustRegion
 from harness.nn.accumulation import RaggedUpdate
@@ -21,7 +21,8 @@ from harness.nn.targets import Trailing
 from harness.registry.config import AddedLater, Count, Decay, Positive, Weight
 from harness.registry.errors import InputError
 from harness.registry.search import Discount, LearningRate, Range
-from harness.rollout.actor import Rollout
+from harness.rollout.sums import next_values
+from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Algorithm, Footprint
 from harness.training.run import Run
 

@@ -15,7 +15,7 @@ from harness.nn.agents.actor_critic import ActorCritic
 from harness.nn.networks import CNN, LSTM, MLP
 from harness.registry.config import Count, Positive, Weight
 from harness.registry.search import Range
-from harness.rollout.actor import Rollout
+from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Footprint
 from harness.training.hogwild import Worker
 from harness.training.run import Run

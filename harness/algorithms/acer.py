@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.buffers.sequences import Segments
 from harness.envs.spaces import Spaces
-from harness.losses.returns import clipped, discounted_sums, later
+from harness.losses.returns import clipped
 from harness.losses.reward_scaler import RewardScaler
 from harness.losses.trust_region import TrustRegion
 from harness.nn.agents.actor_critic import ActorCritic
@@ -18,7 +18,8 @@ from harness.nn.optimizers import Adam
 from harness.nn.targets import Trailing
 from harness.registry.config import Count, NonNegative, Positive, Weight
 from harness.registry.search import Discount, LearningRate, Range
-from harness.rollout.actor import Rollout
+from harness.rollout.sums import discounted_sums, later
+from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Algorithm, Footprint
 from harness.training.run import Run
 

@@ -12,15 +12,16 @@ from torch import Tensor
 from harness.algorithms.asynchronous import Asynchronous, Replica
 from harness.buffers.replay import Memory, Replay, Rows, Transitions
 from harness.envs.spaces import ActionKind, Spaces
-from harness.losses.returns import clipped, later, n_step_returns
+from harness.losses.returns import clipped, n_step_returns
 from harness.nn.agents import rules
 from harness.nn.agents.q_network import QNetwork
 from harness.nn.networks import CNN, LSTM, MLP
 from harness.nn.targets import Trailing
 from harness.registry.config import Config, Count, Fraction, Positive
 from harness.registry.search import Range
-from harness.rollout.actor import Rollout
 from harness.rollout.behaviour import Behaviour
+from harness.rollout.sums import later
+from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Footprint
 from harness.training.hogwild import Worker
 from harness.training.run import Run

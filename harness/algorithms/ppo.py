@@ -17,8 +17,8 @@ from harness.nn.networks import CNN, LSTM, MLP
 from harness.nn.optimizers import Adam
 from harness.registry.config import Count, Positive, Weight
 from harness.registry.search import Discount, LearningRate
-from harness.rollout.actor import Rollout
-from harness.rollout.behaviour import Bounds
+from harness.rollout.policy import Bounds
+from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Algorithm, Footprint
 from harness.training.run import Run
 

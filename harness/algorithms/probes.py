@@ -12,12 +12,13 @@ from harness.algorithms.ppo import PPO, Batch
 from harness.algorithms.reinforce import Reinforce
 from harness.buffers.minibatches import minibatches
 from harness.losses.objectives import Clip, Step
-from harness.losses.returns import GAE, n_step_returns, next_values, steps_since_start
+from harness.losses.returns import GAE, n_step_returns, steps_since_start
 from harness.losses.reward_scaler import RewardScaler
 from harness.nn.agents.actor_critic import ActorCritic
 from harness.nn.optimizers import Adam, flat_gradient
 from harness.registry.config import Count
-from harness.rollout.actor import Rollout
+from harness.rollout.sums import next_values
+from harness.rollout.transitions import Rollout
 from harness.training.run import Run
 
 

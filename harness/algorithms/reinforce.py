@@ -7,14 +7,15 @@ from pydantic import model_validator
 from torch import Tensor
 
 from harness.envs.spaces import Spaces
-from harness.losses.returns import n_step_returns, next_values, steps_since_start
+from harness.losses.returns import n_step_returns, steps_since_start
 from harness.nn.accumulation import RaggedUpdate
 from harness.nn.agents.actor_critic import ActorCritic
 from harness.nn.networks import MLP
 from harness.nn.optimizers import Adam
 from harness.registry.config import Config, Count
 from harness.registry.search import Discount, LearningRate
-from harness.rollout.actor import Rollout
+from harness.rollout.sums import next_values
+from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Algorithm, Footprint
 from harness.training.run import Run
 

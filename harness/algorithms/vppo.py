@@ -16,8 +16,9 @@ from harness.nn.networks import MLP
 from harness.nn.optimizers import Adam
 from harness.registry.config import Count, Fraction, Positive
 from harness.registry.search import Discount, LearningRate, Range
-from harness.rollout.actor import Rollout
-from harness.rollout.behaviour import Behaviour, Bounds
+from harness.rollout.behaviour import Behaviour
+from harness.rollout.policy import Bounds
+from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Agent, Algorithm, Footprint
 from harness.training.run import Run
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from harness.buffers.frames import Frames
 from harness.buffers.minibatches import Gather
-from harness.losses.returns import discounted_sums
 from harness.registry.config import Config, Count
-from harness.rollout.actor import Rollout
+from harness.rollout.sums import discounted_sums
+from harness.rollout.transitions import Rollout
 from harness.training.run import Run
 
 Rows = NDArray[np.int64]

@@ -18,6 +18,7 @@ from harness.compiler.ir import UncompilableError
 from harness.compiler.lines import first_line, traced
 from harness.compiler.reads import Reads
 from harness.compiler.recording import is_watched, tensors_in
+from harness.process.children import TrialSignal
 
 _MAX_BUILDS, _MAX_REBUILDS = 8, 3
 _FIRST_INTERVAL, _INTERVAL_GROWTH, _MAX_INTERVAL = 16, 4, 65_536
@@ -26,7 +27,7 @@ _DISAGREEMENTS_IN_A_ROW = 3
 _KEYWORDS = object()
 
 
-class MismatchError(Exception):
+class MismatchError(TrialSignal):
     """A compiled function that was already in use departed from eager, so the trial has to start over on eager.
 
     Its message is the note for the trial's record.

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import cloudpickle
 
-from harness.process.groups import Tether
+from harness.process.groups import ProcessGroup
 from harness.registry.errors import InputError, explain, explain_exit
 
 _POLL_SECONDS = 0.1
@@ -25,7 +25,7 @@ class Fork:
     """Runs a generator, and hands over what it yields."""
 
     def __init__(self, generator: Callable[[], Iterator[Any]]) -> None:
-        self._tether, (self._connection, theirs) = Tether(), multiprocessing.Pipe(duplex=False)
+        self._group, (self._connection, theirs) = ProcessGroup(), multiprocessing.Pipe(duplex=False)
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
         with closing(theirs), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -36,7 +36,7 @@ class Fork:
 
     def _serve(self, generator: Callable[[], Iterator[Any]], parent: Connection) -> NoReturn:
         try:
-            self._tether.join()
+            self._group.join()
             self._connection.close()
             os.dup2(2, 1)
             sys.stdout = sys.stderr
@@ -69,7 +69,7 @@ class Fork:
         raise TimeoutError
 
     def close(self) -> None:
-        self._tether.close()
+        self._group.close()
         if not self._has_ended:
             os.kill(self._pid, signal.SIGKILL)  # in case it had not yet joined the group
             os.waitpid(self._pid, 0)

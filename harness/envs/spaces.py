@@ -67,6 +67,10 @@ class Spaces:
         return isinstance(self.action_space, gym.spaces.Discrete)
 
     @property
+    def continuous(self) -> bool:
+        return isinstance(self.action_space, gym.spaces.Box)
+
+    @property
     def action_size(self) -> int:
         """The number of choices, or of continuous dimensions."""
         return gym.spaces.flatdim(self.action_space)
@@ -112,7 +116,11 @@ class Spaces:
         if not self.bounded_axes.all():
             raise InputError(f"a squashed policy needs finite bounds, not {self.action_space}.")
 
-    def encode(self, observation: Any) -> Any:
+    def action_mask(self, env: gym.Env[Any, Any], info: dict[str, Any]) -> Any:
+        """Returns the mask that goes with the observation which the environment has just given, or None."""
+        return None
+
+    def encode(self, observation: Any, action_mask: Any = None) -> Any:
         """An observation as a vector, with discrete parts one-hot, or as an image with its channels first."""
         space = self.observation_space
         if self.image:

@@ -17,8 +17,8 @@ from harness.executor.recorded import chosen, defining_file, task_today, trial_t
 from harness.nn.optimizers import flatten_weights
 from harness.registry.errors import InputError
 from harness.registry.experiment import Evaluation, Experiment
-from harness.rollout.actor import Rollout
 from harness.rollout.torch_actor import new_actor
+from harness.rollout.transitions import Rollout
 from harness.store.records import Entry, Summary
 from harness.store.results import Results
 from harness.training.algorithm import Agent, Algorithm

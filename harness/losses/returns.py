@@ -8,23 +8,7 @@ from torch import Tensor
 
 from harness.registry.config import Config, Fraction
 from harness.registry.search import Range
-from harness.rollout.actor import Rollout
-
-
-def discounted_sums(terms: Tensor, cut: Tensor, discount: float | Tensor) -> Tensor:
-    """x_t + discount x_(t+1) + discount² x_(t+2) + ..., up to and including the first cut.
-
-    A tensor gives each row its own discount on the next. Each pass doubles the reach, so it compiles to few loops.
-    """
-    sums, carry, reach = terms.double(), discount * (1 - cut.double()), 1
-    while reach < len(terms):
-        sums, carry, reach = sums + carry * later(sums, reach), carry * later(carry, reach), 2 * reach
-    return sums.to(terms.dtype)
-
-
-def later(column: Tensor, rows: int = 1) -> Tensor:
-    """What stands that many rows further on, or 0."""
-    return torch.cat([column[rows:], column.new_zeros(rows)]) if rows < len(column) else torch.zeros_like(column)
+from harness.rollout.sums import discounted_sums, later
 
 
 def n_step_returns(reward: Tensor, next_value: Tensor, cut: Tensor, gamma: float, n: int | None = None) -> Tensor:
@@ -41,12 +25,6 @@ def steps_since_start(cut: Tensor) -> Tensor:
     """t for each row of whole episodes."""
     row = torch.arange(len(cut))
     return row - (row * cut.roll(1)).cummax(0).values.long()
-
-
-def next_values(rollout: Rollout, predicted: Tensor, *, bootstrap_time_limits: bool = True) -> Tensor:
-    """The predictions for the next observations, but 0 where nothing follows."""
-    ended = rollout.terminated if bootstrap_time_limits else rollout.terminated + rollout.truncated
-    return torch.where(ended > 0, 0, predicted)
 
 
 class Advantage(Config):

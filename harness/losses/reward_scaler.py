@@ -9,7 +9,7 @@ from torch import Tensor
 from harness.envs.jit import kernel
 from harness.envs.simulation import Doubles
 from harness.envs.spaces import Floats
-from harness.rollout.actor import Rollout
+from harness.rollout.transitions import Rollout
 
 
 class RewardScaler:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from harness.buffers.replay import Transitions
-from harness.losses.returns import discounted_sums
 from harness.registry.config import Config, Positive
 from harness.registry.search import Range
 from harness.rollout.behaviour import Behaviour
+from harness.rollout.sums import discounted_sums
 from harness.training.run import Run
 
 Loss = Literal["squared", "huber"]

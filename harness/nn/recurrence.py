@@ -1,19 +1,9 @@
 """An LSTM layer, and the observations that carry its state."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
-
-class Remembered(NamedTuple):
-    """What a recurrent agent has in place of an observation."""
-
-    seen: Tensor
-    state: Tensor
-    """The layer's output and cells as they were before it saw this; zeros at the start of an episode."""
-    anew: Tensor
-    """1 where the state does not follow from the row before."""
+from harness.rollout.transitions import Remembered
 
 
 class Recurrence(nn.Module):

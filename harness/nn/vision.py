@@ -17,6 +17,11 @@ class Vision(nn.Sequential):
 
     device = "cpu"
 
+    def learn_on(self, device: str) -> None:
+        """Has training batches run on that device. A trial calls this on each of its agent's modules that has it."""
+        torch.backends.cudnn.deterministic = True
+        self.device = device
+
     def forward(self, images: Tensor) -> Tensor:
         is_acting = len(images) < _ROWS_IN_CACHE and not torch.is_grad_enabled()
         if self.device == "cpu" or is_acting:
@@ -32,10 +37,3 @@ class Vision(nn.Sequential):
 def _floats(images: Tensor) -> Tensor:
     # Convolutions are faster with the channels last in memory.
     return images.to(torch.float32, memory_format=torch.channels_last).mul_(1 / 255)
-
-
-def learn_on(device: str, agent: nn.Module) -> None:
-    torch.backends.cudnn.deterministic = True
-    for module in agent.modules():
-        if isinstance(module, Vision):
-            module.device = device

@@ -7,15 +7,17 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
-from harness.compiler.program import MismatchError
 from harness.registry.errors import explain, explain_exit
-from harness.rollout.actor import DivergedError
 
 SECONDS_TO_CLOSE, _LOOK_SECONDS = 2, 1
 
 
 class WorkerError(Exception):
     pass
+
+
+class TrialSignal(Exception):
+    """An error that the trial's caller acts on, and which therefore keeps its class when a child raises it."""
 
 
 class _Failure(NamedTuple):
@@ -40,7 +42,7 @@ class Child:
         try:
             serve(parent)
         except BaseException as error:
-            kind = next((kind for kind in (DivergedError, MismatchError) if isinstance(error, kind)), None)
+            kind = type(error) if isinstance(error, TrialSignal) else None
             if not parent.poll():  # the parent has gone if there is anything to read
                 traceback.print_exc()
                 parent.send(_Failure(str(error) if kind else explain(error), kind))

@@ -7,7 +7,7 @@ import subprocess
 from typing import Any
 
 
-class Tether:
+class ProcessGroup:
     """A process group, whose leader waits on a pipe from this process and kills the group when that closes."""
 
     def __init__(self) -> None:

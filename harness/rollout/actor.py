@@ -1,70 +1,24 @@
 """An actor: one environment, played by one behaviour into the rows of a rollout."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numba.extending import is_jitted
-from torch import Tensor
 
 from harness.envs.native import Native
 from harness.envs.simulation import Doubles, Simulation
 from harness.envs.spaces import Floats, Spaces
 from harness.envs.task import Task
-from harness.nn.recurrence import Recurrence, Remembered
 from harness.process import heartbeat
 from harness.registry.errors import InputError
 from harness.rollout import native_loop
-from harness.rollout.behaviour import Behaviour, Bounds
+from harness.rollout.behaviour import Behaviour
 from harness.rollout.columns import map_columns
 from harness.rollout.layer_table import LayerTable
+from harness.rollout.policy import Bounds
 from harness.rollout.restoring import Trail
-
-
-class DivergedError(Exception):
-    """A number is no longer finite. The trial ends there, and stays in the table."""
-
-
-class Rollout(NamedTuple):
-    """Transitions as float32 rows: all of the first actor's in order of time, then the second's, and so on."""
-
-    observation: Any
-    """A tensor, which is uint8 for images; or for a recurrent network, a `Remembered`."""
-    action: Tensor
-    """As the rule chose it, before any squashing, scaling or clipping. A discrete one is one index, from 0."""
-    reward: Tensor
-    next_observation: Any
-    """The true one, even where a reset followed."""
-    terminated: Tensor
-    truncated: Tensor
-    """1 where a time limit, and nothing else, ended the episode."""
-    cut: Tensor
-    """1 where the next row does not follow from this one: at the end of an episode, or of an actor's rows."""
-    log_prob: Tensor
-    """Of the action, under the behaviour that chose it; NaN if its rule does not say."""
-
-    @classmethod
-    def empty(cls, rows: int, spaces: Spaces, recurrence: Recurrence | None = None) -> "Rollout":
-        def observation() -> Any:
-            seen = torch.zeros(rows, *spaces.observation_shape, dtype=torch.uint8 if spaces.image else torch.float32)
-            return Remembered(seen, torch.zeros(rows, 2 * recurrence.cells), torch.zeros(rows)) if recurrence else seen
-
-        action, (reward, *flags) = torch.zeros(rows, spaces.action_width), (torch.zeros(rows) for _ in range(5))
-        return cls(observation(), action, reward, observation(), *flags)
-
-    @classmethod
-    def joined(cls, pieces: list["Rollout"]) -> "Rollout":
-        return pieces[0] if len(pieces) == 1 else cls(*map_columns(lambda *parts: torch.cat(parts), *pieces))
-
-    def head(self, rows: int) -> "Rollout":
-        return Rollout(*map_columns(lambda column: column[:rows], self))
-
-
-class Episode(NamedTuple):
-    end: int
-    """The row or step after its last."""
-    total_reward: float
-    length: int
+from harness.rollout.transitions import DivergedError, Episode, Rollout
 
 
 class Actor:

@@ -10,24 +10,13 @@ from torch import Tensor, nn
 
 from harness.envs.spaces import Floats
 from harness.nn.recurrence import Recurrence
+from harness.rollout.policy import Bounds
 
 Rule = Callable[[Floats, Floats, np.random.Generator, Floats], float]
 """`rule(output, settings, rng, action)` writes the action and returns the log-probability of having chosen it.
 
 A numba kernel runs inside the rollout loop. A plain Python function works too, more slowly.
 """
-
-
-@dataclass(frozen=True)
-class Bounds:
-    """What becomes of a continuous action on its way out, in this order. The learner sees it as the rule chose it."""
-
-    squash: bool = False
-    """Takes its tanh."""
-    scale: bool = True
-    """Stretches [-1, 1] over each axis that has finite bounds."""
-    clip: bool = True
-    """Holds it within the bounds."""
 
 
 @dataclass(frozen=True)

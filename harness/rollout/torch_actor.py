@@ -10,9 +10,10 @@ from harness.envs.native import Native
 from harness.envs.spaces import Floats
 from harness.envs.task import Task
 from harness.rollout import native_loop
-from harness.rollout.actor import Actor, Episode, Rollout
+from harness.rollout.actor import Actor
 from harness.rollout.behaviour import Behaviour
 from harness.rollout.columns import map_columns
+from harness.rollout.transitions import Episode, Rollout
 
 
 def new_actor(

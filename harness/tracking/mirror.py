@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
-from harness.process.groups import Tether
+from harness.process.groups import ProcessGroup
 from harness.registry.settings import seconds_from
 from harness.store.results import Results
 from harness.tracking.settings import environment
@@ -22,9 +22,9 @@ class Mirror:
     """Starts copying the experiments' trials, those on disk and those to come."""
 
     def __init__(self, results: Results, names: Sequence[str]) -> None:
-        self._patience, self._tether = seconds_from("HARNESS_MLFLOW_SECONDS") or 120, Tether()
+        self._patience, self._group = seconds_from("HARNESS_MLFLOW_SECONDS") or 120, ProcessGroup()
         self._output, self._errors = (tempfile.TemporaryFile("w+", errors="replace") for _ in range(2))  # noqa: SIM115
-        self._process = self._tether.start(
+        self._process = self._group.start(
             [sys.executable, "-P", "-u", "-m", "harness.tracking.writer", str(results.folder), *names],
             stdin=subprocess.PIPE,
             stdout=self._output,
@@ -58,7 +58,7 @@ class Mirror:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._tether.close()
+        self._group.close()
         self._process.communicate()
         self._output.close()
         self._errors.close()

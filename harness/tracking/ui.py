@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from http.client import HTTPConnection
 
-from harness.process.groups import Tether
+from harness.process.groups import ProcessGroup
 from harness.registry.errors import InputError
 from harness.store.results import Results
 from harness.tracking.settings import environment, own_folder, tracking_uri
@@ -36,7 +36,7 @@ def serving(results: Results, port: int) -> Iterator["subprocess.Popen[bytes]"]:
     options += ["--default-artifact-root", (own_folder(results) / "artifacts").as_uri()]
     with log_path.open("wb") as log:
         command = [sys.executable, "-P", "-m", "mlflow", "server", *options]
-        server = (tether := Tether()).start(command, stdout=log, stderr=log, env=environment())
+        server = (group := ProcessGroup()).start(command, stdout=log, stderr=log, env=environment())
     try:
         while not _answers(port):
             if server.poll() is not None:
@@ -44,7 +44,7 @@ def serving(results: Results, port: int) -> Iterator["subprocess.Popen[bytes]"]:
             time.sleep(0.2)
         yield server
     finally:
-        tether.close()
+        group.close()
         server.wait()
 
 

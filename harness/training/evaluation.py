@@ -12,8 +12,8 @@ from harness.envs.native import Native
 from harness.envs.task import Task
 from harness.registry.experiment import Evaluation
 from harness.registry.trial import derive_seed
-from harness.rollout.actor import Rollout
 from harness.rollout.torch_actor import new_actor
+from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Agent
 
 _ROWS = 1000

@@ -7,7 +7,8 @@ from contextlib import closing
 from multiprocessing.connection import Connection
 
 from harness.process.children import SECONDS_TO_CLOSE, Child
-from harness.rollout.actor import Actor, Episode
+from harness.rollout.actor import Actor
+from harness.rollout.transitions import Episode
 from harness.training.checkpoints import Kept
 from harness.training.clock import Clock
 from harness.training.evaluation import global_generators

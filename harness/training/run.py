@@ -14,10 +14,11 @@ from harness.compiler.program import Program, fallback_note
 from harness.envs.native import agrees, native_step
 from harness.envs.task import Task
 from harness.registry.trial import Trial, derive_seed
-from harness.rollout.actor import Actor, DivergedError, Rollout
+from harness.rollout.actor import Actor
 from harness.rollout.behaviour import Behaviour
 from harness.rollout.columns import columns
 from harness.rollout.torch_actor import fill_in_step, new_actor
+from harness.rollout.transitions import DivergedError, Rollout
 from harness.training.algorithm import Agent, Algorithm
 from harness.training.checkpoints import Checkpoints, Kept, users_counters
 from harness.training.clock import Clock

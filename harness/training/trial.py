@@ -9,9 +9,8 @@ import torch
 
 from harness.envs.task import Task
 from harness.envs.wrapper_statistics import WrapperStatistics
-from harness.nn.vision import learn_on
 from harness.registry.trial import Trial
-from harness.rollout.actor import DivergedError
+from harness.rollout.transitions import DivergedError
 from harness.training.algorithm import Agent, Algorithm
 from harness.training.checkpoints import Checkpoints
 from harness.training.evaluation import global_generators
@@ -49,7 +48,9 @@ def train(
     try:
         with global_generators(trial.seed, "weights"):
             agent = algorithm.checked_agent(task.spaces)
-        learn_on(trial.device, agent)
+        for module in agent.modules():
+            if callable(learn_on := getattr(module, "learn_on", None)):
+                learn_on(trial.device)
         first_weights = [weights.detach().clone() for weights in agent.parameters()]
         run = Run(replace(trial, engine="eager") if eager_because else trial, task, agent, on_progress, checkpoints)
         if eager_because:

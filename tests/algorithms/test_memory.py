@@ -5,8 +5,9 @@ from torch import nn
 
 from harness import A2C, A3C, LSTM, MLP, PPO, Algorithm, AsyncQ, Evaluation
 from harness.envs.known_answers import Eventful, Recall
-from harness.nn.recurrence import Recurrence, Remembered
+from harness.nn.recurrence import Recurrence
 from harness.rollout.columns import map_columns
+from harness.rollout.transitions import Remembered
 
 SMALL = {"network": MLP(hidden=(16,)), "gamma": 0.9, "learning_rate": 0.01}
 ASYNCHRONOUS = {**SMALL, "mode": "interleaved", "optimizer": "shared-adam", "t_max": 12}

@@ -17,7 +17,8 @@ from studies import records, survivors, wait_for, write
 from support import TINY_PPO, task_of
 
 from harness import Clip, Evaluation
-from harness.executor.dask import connection, remote_job
+from harness.executor.dask import remote_job
+from harness.executor.dask.connection import Fleet
 from harness.executor.jobs.provenance import provenance
 from harness.executor.jobs.trials import TrialJob
 from harness.registry.errors import InputError
@@ -103,14 +104,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_table(dask, start, harnes
 @pytest.fixture
 def seven_workers(monkeypatch):
     """They are threads here. It gives a connection to them, and that connection's remarks."""
-    monkeypatch.setattr(connection, "POLL_SECONDS", 0)
+    monkeypatch.setattr("harness.executor.dask.connection.POLL_SECONDS", 0)
     places = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
     options = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1", "scheduler_kwargs": {"dashboard": False}}
     # The client's own refresh, which has a list of five workers at most, comes between any two steps of ours.
     with (
         config.set({"distributed.client.scheduler-info-interval": "1ms"}),
         LocalCluster(n_workers=7, threads_per_worker=1, **places, **options) as cluster,
-        closing(connection.Fleet(cluster.scheduler_address, 1, (remarks := []).append)) as connection,
+        closing(Fleet(cluster.scheduler_address, 1, (remarks := []).append)) as connection,
     ):
         yield connection, remarks
 
@@ -151,7 +152,7 @@ def test_a_worker_needs_our_version_of_the_package_that_defines_a_loss(seven_wor
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_a_cluster_without_a_gpu_is_refused():
-    with closing(connection.Fleet("local", 1, print)) as connection:
+    with closing(Fleet("local", 1, print)) as connection:
         connection.require([job_on("cuda")])
         with pytest.raises(InputError, match="needs an NVIDIA GPU, and no worker has one: torch "):
             connection.rooms()

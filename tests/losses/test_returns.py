@@ -4,8 +4,9 @@ import torch
 from torch import tensor
 
 from harness import GAE, FiniteHorizon, Rollout
-from harness.losses.returns import explained_variance, next_values, standardized
+from harness.losses.returns import explained_variance, standardized
 from harness.losses.reward_scaler import RewardScaler
+from harness.rollout.sums import next_values
 
 # An episode that terminates after two steps, then two steps of another, which the rollout cuts off.
 REWARD, CUT = tensor([1.0, 2, 3, 4]), tensor([0.0, 1, 0, 1])

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from harness.executor.jobs.context import Context
-from harness.process.groups import Tether
+from harness.process.groups import ProcessGroup
 from harness.registry.errors import explain_exit
 from harness.store.results import Results
 
@@ -25,9 +25,9 @@ class News(NamedTuple):
 
 class Runner:
     def __init__(self) -> None:
-        self._tether, self.is_alive = Tether(), True
+        self._group, self.is_alive = ProcessGroup(), True
         self.connection, theirs = multiprocessing.Pipe()
-        self._process = self._tether.start(
+        self._process = self._group.start(
             [sys.executable, "-P", "-u", "-m", "harness.executor.local.worker", str(theirs.fileno())],
             pass_fds=[theirs.fileno()],
             # A fixed hash seed, or the order of a set of strings in a user's environment would differ between runs.
@@ -40,7 +40,7 @@ class Runner:
         try:
             self.connection.send((context, results, log_path, pickled_job))
         except ConnectionError:
-            self._tether.close()  # and `hear` tells how it died
+            self._group.close()  # and `hear` tells how it died
 
     def hear(self) -> News:
         try:
@@ -51,6 +51,6 @@ class Runner:
 
     def stop(self) -> None:
         self.is_alive = False
-        self._tether.close()
+        self._group.close()
         self._process.wait()
         self.connection.close()

@@ -23,7 +23,7 @@ from harness.executor.jobs.kinds import Job
 from harness.executor.jobs.provenance import provenance
 from harness.executor.local.preloading import warm_up
 from harness.process import heartbeat
-from harness.process.groups import Tether
+from harness.process.groups import ProcessGroup
 from harness.registry.dependencies.recording import InputRecorder
 from harness.registry.errors import explain, explain_exit
 from harness.registry.settings import stall_seconds
@@ -54,8 +54,8 @@ def _attempt(parent: Connection, assignment: tuple[Any, ...]) -> "str | _StartOv
     """Returns why the job has no result, in case it has none, or that it asks to start over."""
     ours, theirs = multiprocessing.Pipe(duplex=False)
     patience, silence, cause = stall_seconds(), 0, ""
-    with ours, theirs, contextlib.closing(tether := Tether()):
-        child = multiprocessing.get_context("fork").Process(target=_work, args=(tether, parent, theirs, *assignment))
+    with ours, theirs, contextlib.closing(group := ProcessGroup()):
+        child = multiprocessing.get_context("fork").Process(target=_work, args=(group, parent, theirs, *assignment))
         child.start()
         while child.is_alive() or ours.poll():
             if ours.poll():
@@ -88,7 +88,7 @@ class _Remarks(logging.Handler):
 
 
 def _work(
-    tether: Tether,
+    group: ProcessGroup,
     parent: Connection,
     watcher: Connection,
     context: Context,
@@ -97,7 +97,7 @@ def _work(
     pickled_job: bytes,
     eager_because: str | None,
 ) -> None:
-    tether.join()
+    group.join()
     parent.close()
     with contextlib.suppress(OSError):  # if memory runs out, Linux is to take a trial and not the command
         Path("/proc/self/oom_score_adj").write_text("800")

@@ -6,15 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from harness.envs.spaces import Spaces
-from harness.losses.returns import later, next_values
 from harness.nn.agents import rules
 from harness.nn.distributions import Categorical, Distribution, Gaussian
 from harness.nn.networks import CNN, LSTM, MLP
 from harness.nn.normalizer import Normalizer
 from harness.registry.errors import InputError
-from harness.rollout.actor import Rollout
-from harness.rollout.behaviour import Behaviour, Bounds
+from harness.rollout.behaviour import Behaviour
 from harness.rollout.columns import map_columns
+from harness.rollout.policy import Bounds
+from harness.rollout.sums import later, next_values
+from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Agent
 
 
