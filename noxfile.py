@@ -45,8 +45,8 @@ def tests(session):
 
 @nox.session
 def matrix(session):
-    """Every conformance check on every preset, where `tests` takes one preset of each family."""
-    session.run("pytest", "-q", "-n", "auto", "tests/conformance", "--all-presets", *session.posargs)
+    """Runs the tests that `tests` skips: those marked `matrix`, such as every conformance check on every preset."""
+    session.run("pytest", "-q", "-n", "auto", "-m", "matrix", "--all-presets", *session.posargs)
 
 
 @nox.session

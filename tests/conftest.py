@@ -16,9 +16,14 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-presets", action="store_true", help="check every preset, not one of each family")
+    parser.addoption("--all-presets", action="store_true", help="also run the tests that are marked `matrix`")
     parser.addoption("--kills", type=int, help="the long form of the fault test, with at least so many kills")
     parser.addoption("--update-golden", action="store_true", help="record the golden runs whose revision has gone up")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("matrix") and not item.config.option.all_presets:
+        pytest.skip("runs in `nox -s matrix`")
 
 
 @pytest.fixture(autouse=True)

@@ -25,10 +25,10 @@ NO_BOOTSTRAP = {"reinforce", "cem", "ppo-paper"}
 
 
 @pytest.mark.parametrize("check", Conformance.checks)
-@pytest.mark.parametrize("name", PRESETS)
-def test_every_preset_conforms(name, check, request):
-    if name not in ONE_A_FAMILY and not request.config.option.all_presets:
-        pytest.skip("runs in `nox -s matrix`")
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in ONE_A_FAMILY else pytest.mark.matrix) for name in PRESETS]
+)
+def test_every_preset_conforms(name, check):
     config, steps = quick(name)
     if check == "switches" and isinstance(config, SAC):  # so that the policy saturates, which one switch acts on
         config = config.replace(learning_rate=0.03)
