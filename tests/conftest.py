@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--all-presets", action="store_true", help="also run the tests that are marked `matrix`")
     parser.addoption("--kills", type=int, help="the long form of the fault test, with at least so many kills")
-    parser.addoption("--update-golden", action="store_true", help="record the golden runs whose revision has gone up")
+    parser.addoption("--update-golden", action="store_true", help="record golden runs of a new revision or numerics")
 
 
 def pytest_runtest_setup(item):

@@ -33,7 +33,10 @@ def verify(args: Namespace) -> bool:
             lines = [f"{check.job.title}: {verdict}{', although' * bool(differences and not mismatches)}", *mismatches]
             if mismatches:
                 lines += [f"Its record says: {note}" for note in check.recorded.notes]
-                lines.append("What differs:" if differences else _NOTHING_DIFFERS)
+                if cause := check.known_cause(again):
+                    lines += [cause, *["What else differs:"] * bool(differences)]
+                else:
+                    lines.append("What differs:" if differences else _NOTHING_DIFFERS)
             lines += [f"  {difference}" for difference in differences]
             out.print("\n  ".join(lines), style="red" if mismatches else None, soft_wrap=True)
     for line in passed_over:

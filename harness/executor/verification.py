@@ -27,8 +27,18 @@ class Check:
         unseen = before.outcome not in (None, again.outcome) or before.evaluations != again.evaluations
         return list(found) or ["the scores agree, but the weights, the episodes or the evaluations do not"] * unseen
 
+    def known_cause(self, again: Summary) -> str | None:
+        """Returns why the trial is not expected to repeat, if it was recorded with another version of the numerics."""
+        if self.recorded.numerics == again.numerics:
+            return None
+        return (
+            f"The cause: it was trained with version {self.recorded.numerics} of rl-harness's numerics, and this is "
+            f"version {again.numerics}. They differ in rounding or in the order of random draws, which changes single "
+            "runs but not the distribution of their results."
+        )
+
     def differences(self, again: Summary) -> list[str]:
-        """In code, versions and hardware."""
+        """Returns how the two runs differ in code, versions and hardware."""
         return list(_changes(_circumstances(self.recorded), _circumstances(again)))
 
 

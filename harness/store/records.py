@@ -5,6 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 FORMAT = 1
+NUMERICS_VERSION = 2
+"""Raise it when a change alters rounding or the order of random draws, but not the distribution of results.
+
+It is in no key, so stored trials still count as done, although they no longer repeat bit for bit.
+"""
 
 Status = Literal["finished", "diverged", "crashed"]
 Key = Annotated[str, Field(pattern=r"^[\w-]*$")]
@@ -33,6 +38,8 @@ class Summary(Record):
     inputs: dict[str, str | None] = {}
     """A hash of each file and environment variable that the trial read, or None for one that was not there."""
     provenance: dict[str, Any]
+    numerics: int = 1
+    """The `NUMERICS_VERSION` that it was trained with. Records of version 1 lack the field."""
     ended: float
     steps: int = 0
     episodes: int = 0

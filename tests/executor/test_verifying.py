@@ -8,6 +8,7 @@ from studies import files, write
 
 from harness import InputError
 from harness.executor.recorded import task_today
+from harness.store.records import NUMERICS_VERSION
 
 STUDY = """
 class Scaled(Objective):
@@ -33,7 +34,21 @@ def test_verify_says_which_trials_repeat_and_what_differs(harness):
     clip, mine = done.stdout.split("mine on MatchTheSign, seed 0: DOES NOT MATCH")
     assert "clip on MatchTheSign, seed 0: matches bit for bit, although\n    torch was 1.0, and is now 2." in clip
     assert "the code of Scaled was" in mine
+    assert "numerics" not in done.stdout
     assert (done.returncode, files("results", "summary.json")) == (1, before)
+
+
+def test_a_trial_of_other_numerics_is_done_and_verify_names_them(harness):
+    write("experiment = study(clip=TINY)")
+    harness("run", "study.py", "--no-mlflow", "--jobs", 1)
+    (path,) = Path().glob("results/_trials/*/summary.json")
+    summary = json.loads(path.read_text())
+    assert summary.pop("numerics") == NUMERICS_VERSION
+    path.write_text(json.dumps(summary | {"outcome": "rounded otherwise"}))
+    assert "1 trials done and 0 missing" in harness("show", "study.py").stdout
+    done = harness("verify", "study", "--file", "study.py", "--jobs", 1)
+    assert f"version 1 of rl-harness's numerics, and this is version {NUMERICS_VERSION}." in done.stdout
+    assert done.returncode == 1
 
 
 def test_what_cannot_repeat_is_not_run(harness):

@@ -24,7 +24,7 @@ from harness.registry.settings import seconds_from
 from harness.registry.trial import Trial
 from harness.store.curves import SCORED_EPISODES, binned, curve_steps, rounded
 from harness.store.files import clear_unfinished
-from harness.store.records import Summary
+from harness.store.records import NUMERICS_VERSION, Summary
 from harness.store.results import Results, save
 from harness.training.algorithm import Algorithm
 from harness.training.checkpoints import CannotResumeError, Checkpoints
@@ -114,7 +114,7 @@ class TrialJob:
 
     def _summary(self, **findings: Any) -> Summary:
         what = {"key": self.key, "trial": self.trial.identity, "sources": self.dependencies.sources}
-        return Summary(**what, provenance=provenance(), ended=time.time(), **findings)
+        return Summary(**what, provenance=provenance(), numerics=NUMERICS_VERSION, ended=time.time(), **findings)
 
 
 def left_to_run(jobs: Iterable[TrialJob], results: Results) -> list[TrialJob]:
