@@ -108,7 +108,7 @@ class Asynchronous(Algorithm):
             own = optimizer.for_worker(share_averages=self.optimizer.startswith("shared"))
             rate = optimizer.first_rate
             replica = Replica(agent, own, lambda: rate * worker.remaining if self.anneal_learning_rate else rate)
-            worker.state.things.append(replica)
+            worker.state.objects.append(replica)
             yield from work(worker, replica)
 
         run_workers(run, life, self.workers, self.mode)

@@ -15,7 +15,7 @@ from harness.training.state import capture
 from harness.training.trial import Outcome, train
 
 
-class MemoryShelf:
+class MemoryFile:
     """Keeps every checkpoint, and reads the middle one."""
 
     def __init__(self) -> None:
@@ -42,8 +42,8 @@ class MemoryShelf:
 def fault_in_resuming(trial: Trial, task: Task) -> str | None:
     """An algorithm that keeps nothing has no checkpoints, and so no fault: it starts over."""
     for factor in (1, 3, 9):  # until there is a checkpoint that is well after the start and before the end
-        shelf, longer = MemoryShelf(), dataclasses.replace(trial, steps=factor * trial.steps)
-        unbroken = train(longer, task, checkpoints=Checkpoints(shelf, seconds=0, witness_steps=trial.steps // 10))
+        shelf, longer = MemoryFile(), dataclasses.replace(trial, steps=factor * trial.steps)
+        unbroken = train(longer, task, checkpoints=Checkpoints(shelf, seconds=0, check_steps=trial.steps // 10))
         if len(shelf.documents) >= 3:
             break
     if not shelf.documents:

@@ -17,7 +17,7 @@ from harness.rollout.behaviour import Behaviour
 from harness.rollout.columns import map_columns
 from harness.rollout.layer_table import LayerTable
 from harness.rollout.policy import Bounds
-from harness.rollout.restoring import Trail
+from harness.rollout.restoring import RestorableEnv
 from harness.rollout.transitions import DivergedError, Episode, Rollout
 
 
@@ -38,7 +38,7 @@ class Actor:
         self._outgoing = np.zeros(task.spaces.action_width, np.float32)
         self._episode = np.zeros(2)
         self._settings_address = 0
-        self._trail = Trail(self._env, task.spaces)
+        self._trail = RestorableEnv(self._env, task.spaces)
 
     @property
     def _physics(self) -> bytes:
@@ -49,10 +49,9 @@ class Actor:
         if self._native:
             self._native.set_physics(self._env, self._sim, np.frombuffer(state))
 
-    def is_retraced(self) -> bool:
+    def is_exact(self) -> bool:
         """Just after restoring: whether the episode's actions led the environment to where they had before."""
-        observation, total = self._trail.end
-        return bool(self._native) or (np.array_equal(observation, self._latest()) and total == self.unfinished_return)
+        return bool(self._native) or self._trail.is_exact(self._latest(), self.unfinished_return)
 
     def _latest(self) -> Any:
         return self._current
@@ -85,7 +84,7 @@ class Actor:
             )
 
     def reset(self, seed: int | None = None) -> None:
-        self._begin(self._trail.reset(seed))
+        self._begin(self._trail.reset(seed)[0])
         self._episode[:] = 0
         if self._native:
             self._native.after_reset(self._env, self._sim)

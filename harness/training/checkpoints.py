@@ -10,9 +10,10 @@ import logging
 import math
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ from harness.registry.fingerprint import digest, is_users
 from harness.training.clock import Clock
 from harness.training.evaluation import GlobalGenerators
 from harness.training.history import History
-from harness.training.state import State, capture, restore
+from harness.training.state import State, capture, has_state, restore
 
 _log = logging.getLogger("harness")
 _SECONDS, _WORK_TO_COST = 60, 60
@@ -45,33 +46,44 @@ class Shelf(Protocol):
     def commit(self, data: Any) -> None: ...
 
 
-class Kept:
+class TrainingState:
     """All that a process of a trial must have back in order to go on."""
 
     def __init__(self, *things: Any) -> None:
-        self.things, self.is_complete = list(things), False
-        self.actors: list[Any] = []
+        self.objects, self.is_complete = list(things), False
+        self.collectors: list[Any] = []
         self.programs = Programs()
 
-    def capture(self, *put: Any) -> State:
+    def keep(self, *things: Any, **values: Any) -> Any:
+        for thing in things:
+            if not (has_state(thing) or thing is None or isinstance(thing, list | dict | set | deque)):
+                raise TypeError(f"run.keep cannot restore {thing!r} in place. Give it by name: now = run.keep(x=x).")
+        self.objects += [*things, namespace := SimpleNamespace(**values)]
+        self.is_complete = True
+        return namespace
+
+    def is_exact(self) -> bool:
+        return all(collector.is_exact() for collector in self.collectors)
+
+    def state_dict(self, *put: Any) -> State:
         return capture(self._parts(), *put)
 
-    def restore(self, state: State, *get: Any) -> None:
+    def load_state_dict(self, state: State, *get: Any) -> None:
         # A checkpoint of an earlier version ends before the programs.
         restore(self._parts()[: len(state[1])], state, *get)
 
     def _parts(self) -> list[Any]:
         # The generators come after the actors, since restoring an environment may draw from them.
-        return [self.things, self.actors, GlobalGenerators(), self.programs]
+        return [self.objects, self.collectors, GlobalGenerators(), self.programs]
 
     @property
     def place(self) -> list[int]:
         """Tells the loops of an algorithm apart, if it has several."""
-        return [len(self.things), len(self.actors)]
+        return [len(self.objects), len(self.collectors)]
 
 
 class Checkpoints:
-    def __init__(self, shelf: Shelf, seconds: float | None = None, witness_steps: int = 200) -> None:
+    def __init__(self, shelf: Shelf, seconds: float | None = None, check_steps: int = 200) -> None:
         """By default it saves once a minute, or less often if that would take over a sixtieth of the time."""
         self._shelf, self._fixed_seconds = shelf, seconds
         try:
@@ -80,7 +92,7 @@ class Checkpoints:
             raise CannotResumeError(f"it is damaged ({explain(error)})") from error
         self._pending: dict[str, Any] | None = None
         self._pauses = self._pending_since = 0
-        self._on_probation, self._witness_steps = False, witness_steps
+        self._on_probation, self._check_steps = False, check_steps
         self._schedule(0)
 
     def _schedule(self, cost: float) -> None:
@@ -88,7 +100,7 @@ class Checkpoints:
         self._due = time.monotonic() + (usual if self._fixed_seconds is None else self._fixed_seconds)
 
     @contextmanager
-    def probation(self) -> Iterator[None]:
+    def checking(self, algorithm: object) -> Iterator[None]:
         """The unbroken trial neither failed nor ended before its witness, so a resumed one that does is another."""
         try:
             yield
@@ -99,8 +111,11 @@ class Checkpoints:
         if self._on_probation:
             raise CannotResumeError(_WENT_ASTRAY)
 
-    def pause(self, kept: Kept, clock: Clock, history: History, steps: int, witness: Callable[[], Any] | None) -> None:
+    def pause(
+        self, kept: TrainingState, clock: Clock, history: History, steps: int, agent: Any, *, repeats: bool = True
+    ) -> None:
         """Between two updates. `witness` gives what must repeat, if the trial is one that does."""
+        witness = (lambda: (agent, history.episodes(), users_counters())) if repeats else None
         self._pauses += 1
         if self._resuming:
             if kept.place == self._resuming["place"]:
@@ -116,23 +131,23 @@ class Checkpoints:
                 if self._pending and not witness:
                     self._settle(history, None)
 
-    def _save(self, kept: Kept, steps: int) -> None:
+    def _save(self, kept: TrainingState, steps: int) -> None:
         start = time.monotonic()
         try:
             self._shelf.begin()
-            state = kept.capture(self._shelf.put)
+            state = kept.state_dict(self._shelf.put)
         except Exception as error:
             self._give_up(error)
         else:
-            witness_from = steps + self._witness_steps
+            witness_from = steps + self._check_steps
             self._pending = {"place": kept.place, "steps": steps, "witness_from": witness_from, "state": state}
             self._pending_since, self._cost = self._pauses, time.monotonic() - start
 
-    def _resume(self, kept: Kept, has_witness: bool) -> None:
+    def _resume(self, kept: TrainingState, has_witness: bool) -> None:
         saved, self._resuming, self._on_probation = self._resuming, None, True
-        kept.restore(saved.pop("state"), self._shelf.get)
+        kept.load_state_dict(saved.pop("state"), self._shelf.get)
         self._pending, self._pending_since = saved if has_witness else None, self._pauses
-        self._on_probation, self._was_retraced = has_witness, all(actor.is_retraced() for actor in kept.actors)
+        self._on_probation, self._was_retraced = has_witness, all(actor.is_exact() for actor in kept.collectors)
         _log.warning(f"It goes on from its checkpoint at step {saved['steps']:,}.")
 
     def _settle(self, history: History, reached: str | None) -> None:

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from harness.process.children import SECONDS_TO_CLOSE, Child, first_to_speak
-from harness.training.checkpoints import Kept
+from harness.training.checkpoints import TrainingState
 from harness.training.clock import Clock
 from harness.training.evaluation import global_generators
 from harness.training.history import History
@@ -83,7 +83,7 @@ def run_workers(run: Run, work: Work, count: int, mode: Mode) -> None:
     steps, updates = _Tally(count), _Tally(count)
     workers = [Worker(run, number, steps, updates) for number in range(count)]
     run.workers = count, mode
-    run.state.things += steps, updates, *workers
+    run.state.objects += steps, updates, *workers
     try:
         if mode == "interleaved":
             _interleave(run, [work(worker) for worker in workers], steps)
@@ -96,7 +96,7 @@ def run_workers(run: Run, work: Work, count: int, mode: Mode) -> None:
 
 def _interleave(run: Run, lives: list[Iterator[None]], steps: _Tally) -> None:
     """Each has one turn a round, as workers of one speed would, in an order that is drawn for each round."""
-    run.state.things.append(rng := run.rng("turns"))
+    run.state.objects.append(rng := run.rng("turns"))
     while steps.total < run.budget:
         for number in rng.permutation(len(lives)).tolist():
             if next(lives[number], "ended") and steps.total < run.budget:
@@ -111,7 +111,7 @@ def _in_processes(run: Run, work: Work, workers: list[Worker], steps: _Tally) ->
     for worker in workers:
         children.append(Child(f"worker {worker.number}", _Life(work, worker, steps, lap).serve))
         run.cleanup.callback(children[-1].close)
-    run.state.things += map(_Remote, children)
+    run.state.objects += map(_Remote, children)
     wanted, living = dict.fromkeys(children, "wait"), list(children)
     while living:
         for child in living:
@@ -203,7 +203,7 @@ class _Life(Clock):
     def serve(self, parent: Connection) -> None:
         self._parent, worker = parent, self._worker
         worker.clock, worker.history, worker.cleanup = self, History(worker.budget), ExitStack()
-        worker.state = Kept(worker)
+        worker.state = TrainingState(worker)
         with global_generators(worker.seed, f"worker {worker.number}"), worker.cleanup, self.running():
             self._is_serving = True
             self._wait_for_lap()
@@ -233,7 +233,7 @@ class _Life(Clock):
         kept = self._worker.state
         while (order := self._parent.recv()) != "go":
             if order != "capture":
-                kept.restore(order)
-            self._parent.send(kept.capture() if order == "capture" else None)
+                kept.load_state_dict(order)
+            self._parent.send(kept.state_dict() if order == "capture" else None)
         self._lap.line_up(self._worker.number, self._parent)
         self._began, self._cpu_began = time.perf_counter(), time.process_time()

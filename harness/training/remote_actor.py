@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from harness.process.children import SECONDS_TO_CLOSE, Child
 from harness.rollout.actor import Actor
 from harness.rollout.transitions import Episode
-from harness.training.checkpoints import Kept
+from harness.training.checkpoints import TrainingState
 from harness.training.clock import Clock
 from harness.training.evaluation import global_generators
 from harness.training.state import State
@@ -21,17 +21,17 @@ class RemoteActor:
             with global_generators(seed, f"actor {number}"), closing(make()) as actor:
                 actor.prepare()
                 parent.send("ready")
-                kept = Kept(actor)
+                kept = TrainingState(actor)
                 while order := parent.recv():
                     match order:
                         case "fill", rows:
                             start = time.process_time()
                             parent.send((actor.fill(*rows), time.process_time() - start))
                         case "capture", _:
-                            parent.send(kept.capture())
+                            parent.send(kept.state_dict())
                         case "restore", state:
-                            kept.restore(state)
-                            parent.send(actor.is_retraced())
+                            kept.load_state_dict(state)
+                            parent.send(actor.is_exact())
 
         self._child, self._clock = Child(f"actor {number}", serve), clock
 
@@ -53,10 +53,10 @@ class RemoteActor:
 
     def load_state_dict(self, state: State) -> None:
         self._child.send(("restore", state))
-        self._is_retraced = bool(self._child.receive())
+        self._is_exact = bool(self._child.receive())
 
-    def is_retraced(self) -> bool:
-        return self._is_retraced
+    def is_exact(self) -> bool:
+        return self._is_exact
 
     def close(self) -> None:
         with contextlib.suppress(ConnectionError):

@@ -1,11 +1,9 @@
 """A trial as its algorithm sees it: experience, random streams, compilation and a log."""
 
 import functools
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any, SupportsFloat, TypeVar, cast
 
 import numpy as np
@@ -20,12 +18,11 @@ from harness.rollout.columns import columns
 from harness.rollout.torch_actor import fill_in_step, new_actor
 from harness.rollout.transitions import DivergedError, Rollout
 from harness.training.algorithm import Agent, Algorithm
-from harness.training.checkpoints import Checkpoints, Kept, users_counters
+from harness.training.checkpoints import Checkpoints, TrainingState
 from harness.training.clock import Clock
 from harness.training.evaluation import evaluate, global_generators
 from harness.training.history import History
 from harness.training.remote_actor import RemoteActor
-from harness.training.state import has_state
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _MARKS = 200
@@ -63,7 +60,7 @@ class Run:
         self._trial, self._task, self._agent, self._on_progress = trial, task, agent, on_progress
         self._actors_made = self._next_mark = 0
         self._next_evaluation = trial.evaluation.every or trial.steps
-        self.state, self._checkpoints = Kept(self), checkpoints
+        self.state, self._checkpoints = TrainingState(self), checkpoints
         self.native = native_step(task)
         if self.native and not agrees(self.native, task):
             self.history.note(f"The native step of {task.spec.id} differs from Gymnasium's, so Gymnasium's was used.")
@@ -85,12 +82,7 @@ class Run:
 
         Things are restored in place. Values, such as a count, come back as the attributes of what this returns.
         """
-        for thing in things:
-            if not (has_state(thing) or thing is None or isinstance(thing, list | dict | set | deque)):
-                raise TypeError(f"run.keep cannot restore {thing!r} in place. Give it by name: now = run.keep(x=x).")
-        self.state.things += [*things, namespace := SimpleNamespace(**values)]
-        self.state.is_complete = True
-        return namespace
+        return self.state.keep(*things, **values)
 
     def log(self, **diagnostics: SupportsFloat) -> None:
         self.history.add_diagnostics(self.steps, diagnostics)
@@ -174,14 +166,14 @@ class Run:
                 self.cleanup.callback(team[-1].close)
             for actor in team:
                 actor.wait_until_ready()
-        self.state.actors += team
+        self.state.collectors += team
         return team
 
     def _local_actor(self, behaviour: Behaviour, rollout: Rollout) -> Actor:
         number, self._actors_made = self._actors_made, self._actors_made + 1
         with self.clock.paused():
             actor = self.cleanup.enter_context(closing(self._new_actor(behaviour, rollout, number)))
-        self.state.actors.append(actor)
+        self.state.collectors.append(actor)
         return actor
 
     def _new_actor(self, behaviour: Behaviour, rollout: Rollout, number: int) -> Actor:
@@ -210,12 +202,7 @@ class Run:
     def pause(self, *, repeats: bool = True) -> None:
         """Where a checkpoint is saved or taken up, if it is time."""
         if self._checkpoints and self.steps < self.budget:
-            self._checkpoints.pause(
-                self.state, self.clock, self.history, self.steps, self._witness if repeats else None
-            )
-
-    def _witness(self) -> Any:
-        return self._agent, self.history.episodes(), users_counters()
+            self._checkpoints.pause(self.state, self.clock, self.history, self.steps, self._agent, repeats=repeats)
 
     def reach(self, steps: int) -> None:
         """Reports progress and evaluates, if either is due."""

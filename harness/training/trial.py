@@ -55,9 +55,9 @@ def train(
         run = Run(replace(trial, engine="eager") if eager_because else trial, task, agent, on_progress, checkpoints)
         if eager_because:
             run.history.note(eager_because)
-        probation = checkpoints.probation() if checkpoints else nullcontext()
+        checking = checkpoints.checking(algorithm) if checkpoints else nullcontext()
         try:
-            with global_generators(trial.seed, "training"), run.cleanup, run.clock.running(), probation:
+            with global_generators(trial.seed, "training"), run.cleanup, run.clock.running(), checking:
                 algorithm.train(agent, run)
             run.evaluate([min(run.steps, trial.steps)])
         except DivergedError as error:

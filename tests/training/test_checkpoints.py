@@ -14,7 +14,7 @@ from quick import quick
 from support import TINY_PPO, task_of
 
 from harness import A2C, CNN, MLP, PPO, Env, Evaluation, Memory, preset
-from harness.conformance.resuming import MemoryShelf, fault_in_resuming, findings
+from harness.conformance.resuming import MemoryFile, fault_in_resuming, findings
 from harness.envs.known_answers import Eventful, FindTheSquare
 from harness.envs.task import resolve
 from harness.registry.trial import Trial
@@ -48,16 +48,16 @@ def trial_of(algorithm, task, steps, engine="eager"):
     ],
 )
 def test_a_resumed_trial_ends_as_the_unbroken_one(algorithm, env, steps, engine):
-    task, shelf = resolve(env), MemoryShelf()
+    task, shelf = resolve(env), MemoryFile()
     trial = trial_of(algorithm, task, steps, engine)
-    unbroken = train(trial, task, checkpoints=Checkpoints(shelf, seconds=0, witness_steps=steps // 10))
+    unbroken = train(trial, task, checkpoints=Checkpoints(shelf, seconds=0, check_steps=steps // 10))
     assert len(shelf.documents) >= 3
     assert findings(train(trial, task, checkpoints=Checkpoints(shelf, seconds=math.inf))) == findings(unbroken)
     assert findings(train(trial, task)) == findings(unbroken)
 
 
 def test_real_workers_go_on_from_their_checkpoint(caplog):
-    task, shelf = task_of("CartPole-v1"), MemoryShelf()
+    task, shelf = task_of("CartPole-v1"), MemoryFile()
     trial = trial_of(quick("a3c")[0].replace(mode="processes", workers=2), task, 3000)
     train(trial, task, checkpoints=Checkpoints(shelf, seconds=0))
     outcome = train(trial, task, checkpoints=Checkpoints(shelf, seconds=math.inf))
@@ -71,7 +71,7 @@ class Unseeded(gym.ObservationWrapper):
 
 
 def test_an_environment_that_cannot_be_restored_is_named_in_the_record():
-    task, shelf = resolve(Env("Pendulum-v1", wrapper=Unseeded)), MemoryShelf()
+    task, shelf = resolve(Env("Pendulum-v1", wrapper=Unseeded)), MemoryFile()
     train(trial := trial_of(TINY_PPO, task, 1000), task, checkpoints=Checkpoints(shelf, seconds=0))
     resumed = train(trial, task, checkpoints=Checkpoints(shelf, seconds=math.inf))
     assert "could not be restored" in " ".join(resumed.history.notes)
@@ -110,7 +110,7 @@ class Moody(gym.RewardWrapper):
 
 
 def test_generators_sets_and_enums_come_back():
-    task, shelf = resolve(Env("Pendulum-v1", wrapper=Moody)), MemoryShelf()
+    task, shelf = resolve(Env("Pendulum-v1", wrapper=Moody)), MemoryFile()
     unbroken = train(trial := trial_of(TINY_PPO, task, 1500), task, checkpoints=Checkpoints(shelf, seconds=0))
     resumed = train(trial, task, checkpoints=Checkpoints(shelf, seconds=math.inf))
     np.testing.assert_array_equal(resumed.history.episodes(), unbroken.history.episodes())

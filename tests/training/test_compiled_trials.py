@@ -10,7 +10,7 @@ from support import task_of, weights
 
 from harness import A3C, MLP, ActorCritic, Algorithm, Evaluation
 from harness.compiler.program import MismatchError, Program
-from harness.conformance.resuming import MemoryShelf, findings
+from harness.conformance.resuming import MemoryFile, findings
 from harness.registry.trial import Trial
 from harness.training.checkpoints import Checkpoints
 from harness.training.trial import train
@@ -53,12 +53,12 @@ def _unseen(monkeypatch):
 
 
 def test_a_resumed_trial_falls_back_at_the_same_call_as_the_unbroken_one(monkeypatch, caplog):
-    shelf, calls, fall_back = MemoryShelf(), [], Program._fall_back
+    shelf, calls, fall_back = MemoryFile(), [], Program._fall_back
     seen = SimpleNamespace(steps=0)
     monkeypatch.setattr(Program, "_fall_back", lambda *arguments: calls.append(seen.steps) or fall_back(*arguments))
 
     def run(seconds):
-        checkpoints = Checkpoints(shelf, seconds=seconds, witness_steps=8)
+        checkpoints = Checkpoints(shelf, seconds=seconds, check_steps=8)
         return trained(Staged(), 600, checkpoints=checkpoints, on_progress=lambda steps: setattr(seen, "steps", steps))
 
     unbroken = run(0)
@@ -85,9 +85,9 @@ def test_a_mismatch_passes_a_workers_process_and_a_checkpoints_probation(monkeyp
     monkeypatch.setattr(Program, "_recheck", mismatch)
     with pytest.raises(MismatchError, match=r"^the note$"):
         trained(SMALL_A3C, 200)
-    checkpoints = Checkpoints(MemoryShelf())
+    checkpoints = Checkpoints(MemoryFile())
     checkpoints._on_probation = True
-    with pytest.raises(MismatchError), checkpoints.probation():
+    with pytest.raises(MismatchError), checkpoints.checking(None):
         mismatch()
 
 
