@@ -49,9 +49,9 @@ def generate(groups: list[Group]) -> Source:
     lines = [
         _HEADER.read_text(),
         *(f"NOINLINE void {name}{definition}" for definition, name in functions.items()),
-        'extern "C" int run(char **blocks) {\nbad_index = false;',
+        'extern "C" int run(char **blocks) {\nstatus = 0;',
         *calls,
-        "return bad_index;\n}\n",
+        "return status;\n}\n",
     ]
     return Source("\n".join(lines), externals, scratch_bytes)
 

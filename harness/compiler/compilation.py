@@ -35,7 +35,7 @@ class Compilation:
         self,
         function: Callable[..., Any],
         arguments: Arguments,
-        on_gradient: Callable[[], Exception] | None,
+        on_gradient: Callable[[], Exception],
         *,
         floats_vary: bool,
     ) -> None:

@@ -17,10 +17,15 @@ ARITHMETIC = {
     "add": "{self} + {alpha} * {other}",
     "bitwise_and": "{self} & {other}",
     "bitwise_or": "{self} | {other}",
+    "bitwise_xor": "{self} ^ {other}",
+    **dict.fromkeys(["bitwise_left_shift", "__lshift__"], "shift_left({self}, {other})"),
+    **dict.fromkeys(["bitwise_right_shift", "__rshift__"], "shift_right({self}, {other})"),
     "clamp_max": "min_({self}, {max})",
     "clamp_min": "max_({self}, {min})",
     "copy": "{src}",
     "fill": "{value}",
+    "floor_divide": "floor_divide({self}, {other})",
+    "fmod": "fmod_({self}, {other})",
     "masked_fill": "{mask} ? {value} : {self}",
     "maximum": "max_({self}, {other})",
     "minimum": "min_({self}, {other})",
@@ -28,6 +33,7 @@ ARITHMETIC = {
     "neg": "-{self}",
     "reciprocal": "1 / {self}",
     "relu": "{self} < 0 ? 0 : {self}",
+    "remainder": "remainder_({self}, {other})",
     "rsqrt": "1 / sqrt_({self})",
     "rsub": "{other} - {alpha} * {self}",
     "scalar_tensor": "{s}",
@@ -50,6 +56,7 @@ PREDICATES = {
     "logical_and": "({self} != 0) & ({other} != 0)",
     "logical_not": "{self} == 0",
     "logical_or": "({self} != 0) | ({other} != 0)",
+    "logical_xor": "({self} != 0) != ({other} != 0)",
     "lt": "{self} < {other}",
     "ne": "{self} != {other}",
 }
@@ -61,7 +68,8 @@ def expression(name: str, arguments: dict[str, Any]) -> str | None:
     """The operation's expression, or None if it has none with these arguments."""
     match name:
         case "div":
-            return None if arguments.get("rounding_mode") else "{self} / {other}"
+            rounding = arguments.get("rounding_mode")
+            return f"{rounding}_divide({{self}}, {{other}})" if rounding else "{self} / {other}"
         case "pow":
             exponent = arguments["exponent"]
             special = _POWERS.get(exponent) if isinstance(exponent, int | float) else None

@@ -13,6 +13,8 @@ from harness.compiler.codegen import Source
 from harness.compiler.ir import UncompilableError
 from harness.compiler.recording import Recording
 
+_ERRORS = (IndexError, "An index is out of range"), (RuntimeError, "An integer is divided by zero")
+
 
 class Executable:
     """What was recorded on `inputs`, for any contiguous inputs of the same shapes and types."""
@@ -30,6 +32,8 @@ class Executable:
         self._blocks = (ctypes.c_void_p * (len(addresses) + 1))(*addresses, scratch)
         self._results = recording.results
         self._run = build(source.text).run
+        self.entry_point = ctypes.cast(self._run, ctypes.c_void_p).value or 0, ctypes.addressof(self._blocks)
+        """The addresses of `int run(char **blocks)` and of its argument."""
 
     def changes(self, tensors: Sequence[Tensor]) -> bool:
         return any(start <= tensor.data_ptr() < end for tensor in tensors for start, end in self._written)
@@ -46,9 +50,14 @@ class Executable:
         self._scratch.madvise(mmap.MADV_DONTNEED)
 
     def __call__(self) -> Any:
-        if self._run(self._blocks):
-            raise IndexError("An index is out of range in a compiled function; the eager engine will show where.")
+        if status := self._run(self._blocks):
+            raise self.error(status)
         return self._results()
+
+    def error(self, status: int) -> Exception:
+        """The error that `run` reported by returning this status."""
+        kind, cause = _ERRORS[status - 1]
+        return kind(f"{cause} in a compiled function; the eager engine will show where.")
 
 
 def _extent(memory: Tensor) -> tuple[int, int]:

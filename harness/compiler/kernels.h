@@ -33,12 +33,51 @@ INLINE float tanh_(float x) {
 }
 INLINE double tanh_(double x) { return __builtin_tanh(x); }
 
-static thread_local bool bad_index;
-INLINE int64_t checked(int64_t index, int64_t size) {
-  if (0 <= index && index < size) return index;
-  bad_index = true;
+// What `run` returns: 0, or the number of the first error. The call goes on, without touching memory out of bounds.
+static thread_local int status;
+enum { BAD_INDEX = 1, DIVISION_BY_ZERO };
+static __attribute__((noinline, cold)) int fail(int error) {
+  if (!status) status = error;
   return 0;
 }
+INLINE int64_t checked(int64_t index, int64_t size) { return 0 <= index && index < size ? index : fail(BAD_INDEX); }
+
+// `fmod` has the sign of a, and `remainder` that of b. The processor would trap on the least integer over -1.
+template <class T> INLINE T fmod_(T a, T b) { return b == 0 ? fail(DIVISION_BY_ZERO) : b == -1 ? 0 : a % b; }
+INLINE float fmod_(float a, float b) { return __builtin_fmodf(a, b); }
+INLINE double fmod_(double a, double b) { return __builtin_fmod(a, b); }
+template <class T> INLINE T remainder_(T a, T b) {
+  T rest = fmod_(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+template <class T> INLINE T trunc_divide(T a, T b) {
+  if constexpr (T(0.5) != 0) return trunc_(a / b);
+  else return b == 0 ? fail(DIVISION_BY_ZERO) : b == -1 ? T(0 - uint64_t(a)) : a / b;
+}
+template <class T> INLINE T floor_divide(T a, T b) {
+  T rest = fmod_(a, b), lower = rest != 0 && (rest < 0) != (b < 0);
+  if constexpr (T(0.5) != 0) return b == 0 ? a / b : nearbyint_((a - rest) / b - lower);
+  else return trunc_divide(a, b) - lower;
+}
+template <class T> INLINE T pow_(T base, T exponent) {
+  if (exponent < 0) return base == -1 ? 1 - 2 * (exponent & 1) : base == 1;
+  uint64_t power = 1;
+  for (uint64_t factor = base; exponent; exponent >>= 1, factor *= factor) power *= exponent & 1 ? factor : 1;
+  return power;
+}
+template <class T> INLINE T shift_left(T a, T b) { return uint64_t(b) < 8 * sizeof(T) ? uint64_t(a) << b : 0; }
+template <class T> INLINE T shift_right(T a, T b) { return uint64_t(b) < 8 * sizeof(T) ? a >> b : -(a < 0); }
+
+// As in torch, floats are accumulated as doubles.
+#define SCAN(name, start, operator)                                                                      \
+  template <class Out, class T> INLINE void name(Out *out, long out_stride, const T *x, long size, long stride) { \
+    decltype(wide(Out())) total = start;                                                                 \
+    for (long i = 0; i < size; i++) out[i * out_stride] = total operator Out(x[i * stride]);             \
+  }
+template <class T> T wide(T);
+double wide(float);
+SCAN(cumsum, 0, +=)
+SCAN(cumprod, 1, *=)
 
 // The first of the best, where a NaN beats everything.
 #define LOCATE(name, beats)                                                       \
@@ -139,14 +178,90 @@ NOINLINE void panel(const float *__restrict a, const float *__restrict b, float 
   tile<M - DONE, N, K, A_ROW, A_COLUMN, C_ROW>(a + DONE * A_ROW, (Vector *)into, c + DONE * C_ROW);
 }
 
+// The first COUNT numbers and then zeros, without touching the memory after them.
+template <long COUNT> INLINE Vector load(const float *from) {
+  if constexpr (COUNT >= LANES) return *(const Vector *)from;
+  Vector first = {};
+#if defined(__AVX512F__)
+  return __builtin_ia32_loadups512_mask(from, first, (1 << COUNT % LANES) - 1);
+#else
+  UNROLLED(long i = 0; i < COUNT % LANES; i++) first[i] = from[i];
+  return first;
+#endif
+}
+
+// The dot products of x with N <= LANES rows of w.
+template <long N, long K, long W_ROW> INLINE Vector dots(const float *x, const float *w) {
+  Vector sums[LANES] = {};
+  constexpr long WHOLE = K / LANES * LANES;
+  for (long k = 0; k < WHOLE; k += LANES)
+    UNROLLED(long n = 0; n < N; n++) sums[n] += load<LANES>(x + k) * load<LANES>(w + n * W_ROW + k);
+  if constexpr (WHOLE < K)
+    UNROLLED(long n = 0; n < N; n++) sums[n] += load<K - WHOLE>(x + WHOLE) * load<K - WHOLE>(w + n * W_ROW + WHOLE);
+  // Each round halves the number of vectors, and the lanes that each row has in them.
+  UNROLLED(long round = 1; round <= __builtin_ctz(LANES); round++) {
+    const long half = LANES >> round;
+    UNROLLED(long i = 0; i < half; i++)
+      sums[i] = INTERLEAVE(sums[i], sums[i + half], 0) + INTERLEAVE(sums[i], sums[i + half], LANES / 2);
+  }
+  return sums[0];
+}
+
+template <long COUNT, long STRIDE> INLINE void store(float *to, Vector values) {
+  if constexpr (STRIDE == 1) __builtin_memcpy(to, &values, COUNT * sizeof(float));
+  else UNROLLED(long i = 0; i < COUNT; i++) to[i * STRIDE] = values[i];
+}
+
+// y[N] = w[N, K] x[K], where x and the rows of w are contiguous.
+template <long N, long K, long W_ROW, long Y_STRIDE>
+NOINLINE void matrix_vector(const float *__restrict w, const float *__restrict x, float *__restrict y) {
+  constexpr long WHOLE = N / LANES * LANES;
+  for (long n = 0; n < WHOLE; n += LANES) store<LANES, Y_STRIDE>(y + n * Y_STRIDE, dots<LANES, K, W_ROW>(x, w + n * W_ROW));
+  if constexpr (WHOLE < N) store<N - WHOLE, Y_STRIDE>(y + WHOLE * Y_STRIDE, dots<N - WHOLE, K, W_ROW>(x, w + WHOLE * W_ROW));
+}
+
+// y[N] = x[K] w[K, N], where the rows of w are contiguous.
+template <long N, long K, long X_STRIDE, long W_ROW, long Y_STRIDE>
+NOINLINE void vector_matrix(const float *__restrict x, const float *__restrict w, float *__restrict y) {
+  constexpr long WIDTH = 8 * LANES;
+  if constexpr (N > WIDTH) {
+    for (long n = 0; n + WIDTH <= N; n += WIDTH) vector_matrix<WIDTH, K, X_STRIDE, W_ROW, Y_STRIDE>(x, w + n, y + n * Y_STRIDE);
+    constexpr long DONE = N / WIDTH * WIDTH;
+    if constexpr (DONE < N) vector_matrix<N - DONE, K, X_STRIDE, W_ROW, Y_STRIDE>(x, w + DONE, y + DONE * Y_STRIDE);
+  } else {
+    constexpr long V = N / LANES, REST = N % LANES;
+    Vector sums[V + 1] = {};
+    for (long k = 0; k < K; k++) {
+      UNROLLED(long v = 0; v < V; v++) sums[v] += x[k * X_STRIDE] * load<LANES>(w + k * W_ROW + v * LANES);
+      if constexpr (REST > 0) sums[V] += x[k * X_STRIDE] * load<REST>(w + k * W_ROW + V * LANES);
+    }
+    UNROLLED(long v = 0; v < V; v++) store<LANES, Y_STRIDE>(y + v * LANES * Y_STRIDE, sums[v]);
+    store<REST, Y_STRIDE>(y + V * LANES * Y_STRIDE, sums[V]);
+  }
+}
+
+// With no more rows or columns than this, a product is taken one of them at a time, since packing would not pay.
+constexpr long FEW = 4;
+
 // c[M, N] = a[M, K] b[K, N], for any strides of a and b.
 template <long M, long N, long K, long A_ROW, long A_COLUMN, long B_ROW, long B_COLUMN, long C_ROW, long C_COLUMN>
 INLINE void product(const float *a, const float *b, float *c) {
   static_assert(C_COLUMN == 1 || N == 1, "the result's rows are contiguous");
   constexpr long WIDTH = LANES * VECTORS, DONE = N / WIDTH * WIDTH;
-  if constexpr (DONE > 0)
-    for (long n = 0; n < DONE; n += WIDTH)
-      panel<M, WIDTH, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + n * B_COLUMN, c + n);
-  if constexpr (DONE < N)
-    panel<M, N - DONE, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + DONE * B_COLUMN, c + DONE);
+  constexpr bool ARE_DOTS = K > 1 && A_COLUMN == 1 && B_ROW == 1;
+  if constexpr (M <= FEW && K <= LONG_SUM && ARE_DOTS) {
+    for (long m = 0; m < M; m++) matrix_vector<N, K, B_COLUMN, 1>(b, a + m * A_ROW, c + m * C_ROW);
+  } else if constexpr (M <= FEW && K <= LONG_SUM && B_COLUMN == 1) {
+    for (long m = 0; m < M; m++) vector_matrix<N, K, A_COLUMN, B_ROW, 1>(a + m * A_ROW, b, c + m * C_ROW);
+  } else if constexpr (N <= FEW && K <= LONG_SUM && K >= LANES && ARE_DOTS) {
+    for (long n = 0; n < N; n++) matrix_vector<M, K, A_ROW, C_ROW>(a, b + n * B_COLUMN, c + n);
+  } else if constexpr (N <= FEW && K <= LONG_SUM && M >= LANES && A_ROW == 1) {
+    for (long n = 0; n < N; n++) vector_matrix<M, K, B_ROW, A_COLUMN, C_ROW>(b + n * B_COLUMN, a, c + n);
+  } else {
+    if constexpr (DONE > 0)
+      for (long n = 0; n < DONE; n += WIDTH)
+        panel<M, WIDTH, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + n * B_COLUMN, c + n);
+    if constexpr (DONE < N)
+      panel<M, N - DONE, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + DONE * B_COLUMN, c + DONE);
+  }
 }

@@ -54,6 +54,8 @@ class Lowering:
             return lambda out: self.statements.append(Product(out, (left, right)))
         if name in ("argmax", "argmin"):
             return functools.partial(self._locate, name, arguments)
+        if name in ("cumsum", "cumprod") and arguments["self"].dim():
+            return functools.partial(self._scan, name, arguments)
         if name in ("scatter", "scatter_add") and "reduce" not in arguments:
             return functools.partial(self._scatter, "+=" if name == "scatter_add" else "=", arguments)
         others = {"sum": self._sum, "gather": self._gather, "arange": self._arange}
@@ -86,7 +88,9 @@ class Lowering:
         if out.block.dtype == torch.float32 and _terms_in_turn(source, axes) > _LONG_SUM:
             total = replace(out, block=Block(torch.float64, 2 * out.block.nbytes))
         self._loop("map", "0", out.shape, total)
-        self._loop("sum", "{0}", source.shape, _with_axes(total, axes, len(source.shape)), source)
+        self._loop(
+            "sum", f"{out.block.c_type}({{0}})", source.shape, _with_axes(total, axes, len(source.shape)), source
+        )
         if total is not out:
             self.copy(total, out)
 
@@ -98,6 +102,12 @@ class Lowering:
         out = _with_axes(out, [axis], len(source.shape))
         line = f"{{out}} = {name}(&{{0}}, {source.shape[axis]}, {source.strides[axis]})"
         self._loop("indexed", line, out.shape, out, _pinned(source, axis, out.shape))
+
+    def _scan(self, name: str, arguments: Arguments, out: View) -> None:
+        source, axis = self.view(arguments["self"]), arguments["dim"] % len(out.shape)
+        line = f"{name}(&{{out}}, {out.strides[axis]}, &{{0}}, {source.shape[axis]}, {source.strides[axis]})"
+        shape = (*out.shape[:axis], 1, *out.shape[axis + 1 :])
+        self._loop("indexed", line, shape, _pinned(out, axis, shape), _pinned(source, axis, shape))
 
     def _gather(self, arguments: Arguments, out: View) -> None:
         source, index, axis = self.view(arguments["self"]), self.view(arguments["index"]), arguments["dim"]

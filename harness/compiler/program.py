@@ -97,6 +97,30 @@ class Program:
                 self._fall_back(error)
         return call() if call else self._function(*args, **kwargs)
 
+    @property
+    def is_eager(self) -> bool:
+        """Whether the function has been found not to compile, so that every later call is eager."""
+        return self._is_eager
+
+    def entry_point(self) -> tuple[int, int] | None:
+        """The addresses of `int run(char **blocks)` and of `blocks`, with which native code repeats the latest call.
+
+        This counts as one call. It gives None if the next call has to be an ordinary one: there is no build yet, a
+        guard may have failed, or a recheck is due. If `run` returns a status other than 0, raise `error(status)`.
+        """
+        if not self._binding:
+            return None
+        _, build, may_have_changed, _ = self._binding
+        if not build.calls_to_recheck or may_have_changed() or is_watched():
+            return None
+        build.calls_to_recheck -= 1
+        return build.compilation.executable.entry_point
+
+    def error(self, status: int) -> Exception:
+        """The error that the latest entry point reported by returning this status."""
+        assert self._binding
+        return self._binding.build.compilation.executable.error(status)
+
     def recheck_soon(self) -> None:
         """Has each build compared with eager at its next call."""
         for builds in self._builds.values():
@@ -189,10 +213,7 @@ class Program:
         return reads, None
 
     def _compile(self, arguments: Arguments, reads: Reads, change: tuple[str, str | None] | None) -> Compilation:
-        # Built-in algorithms only log the losses that their updates return, and are spared the cost of checking that.
-        is_built_in = (getattr(self._function, "__module__", None) or "").startswith("harness.algorithms.")
-        reason = "a gradient was taken of its result"
-        on_gradient = None if is_built_in else functools.partial(_mismatch, self._function, reason)
+        on_gradient = functools.partial(_mismatch, self._function, "a gradient was taken of its result")
         if arguments.floats and reads.type_test and not self._why_floats_are_fixed:
             self._why_floats_are_fixed = str(UncompilableError(USES_A_FLOAT, reads.type_test))
         floats_vary = bool(arguments.floats) and not self._why_floats_are_fixed

@@ -34,13 +34,10 @@ class Recording:
     """The memory that the function changes, such as weights."""
 
 
-def record(
-    function: Callable[[], Any], inputs: Sequence[Tensor], on_gradient: Callable[[], Exception] | None
-) -> Recording:
+def record(function: Callable[[], Any], inputs: Sequence[Tensor], on_gradient: Callable[[], Exception]) -> Recording:
     """Runs the function once to see its operations, and undoes what it did to tensors.
 
-    `on_gradient` gives the error to raise if a gradient is ever taken of a compiled result. With None, results are
-    detached.
+    `on_gradient` gives the error to raise if a gradient is ever taken of a compiled result.
     """
     recorder = _Recorder()
     try:
@@ -59,7 +56,7 @@ def record(
         if leaf is None or lowering.view(leaf).block.external:
             makers.append(_as_it_is(leaf, inputs))
         else:
-            zero = gradient_tripwire(leaf, on_gradient) if leaf.requires_grad and on_gradient else None
+            zero = gradient_tripwire(leaf, on_gradient) if leaf.requires_grad else None
             outputs.append(torch.empty(leaf.shape, dtype=leaf.dtype))
             makers.append(_output(outputs[-1], zero))
             lowering.copy(lowering.view(leaf), lowering.view(outputs[-1]))
@@ -142,15 +139,16 @@ class _Recorder(DispatchMode):
         schema = func._schema.arguments
         arguments = {arg.name: kwargs.get(arg.name, arg.default_value) for arg in schema}
         arguments.update(zip(arguments, args, strict=False))
-        in_place = name.endswith("_")
+        in_place = name.endswith("_") and not name.endswith("__")
+        name = name.removesuffix("_") if in_place else name
         if func.namespace == "aten" and not any(arg.is_out for arg in schema):
-            if rule := self.lowering.rule(name.removesuffix("_"), arguments):
+            if rule := self.lowering.rule(name, arguments):
                 if in_place:
                     self._remember(args[0])
                 result = func(*args, **kwargs)
                 rule(self.lowering.view(result, fresh=not in_place))
                 return result
-            if rewrite := REWRITES.get(name.removesuffix("_")):
+            if rewrite := REWRITES.get(name):
                 with self:
                     return args[0].copy_(rewrite(**arguments)) if in_place else rewrite(**arguments)
         return self._decompose(func, args, kwargs)

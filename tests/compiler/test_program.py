@@ -1,5 +1,6 @@
 """The compiled engine against torch: operation by operation, and where it has to give way."""
 
+import ctypes
 import math
 import random
 
@@ -48,6 +49,12 @@ OPERATIONS = {
         lambda x, y, i: x.clamp(-0.5, 0.5) + x.clamp(min=0) + x.clamp(-y.abs(), y.abs()),
         lambda x, y, i: torch.where((x > 0) & ~(y <= 0), x, y).masked_fill(x == y, 3) * x.sign(),
     ],
+    "integers": [
+        lambda x, y, i: (i - 3) // 2 + (i - 3) % -2 + (i - 3).fmod(2) + (i - 3).div(2, rounding_mode="trunc") + i**4,
+        lambda x, y, i: (i << 2) + (-i >> 1) + (i ^ 5) + 2**i + (x > 0).sum(1, keepdim=True) + (3 * x).long(),
+        lambda x, y, i: x % 0.7 + y.detach() // 0.3 + x.detach().sum(0, dtype=torch.int64) + x.erf(),
+        lambda x, y, i: (x.softmax(1).cumsum(1) < y[:, :1]).sum(1) + (x > 0).cumsum(0)[:, 0],
+    ],
     "activations": [
         lambda x, y, i: x.tanh() + y.relu() + x.sigmoid() + (20 * y).tanh(),
         lambda x, y, i: functional.silu(x) + functional.softplus(y) + functional.elu(x) + functional.leaky_relu(y),
@@ -89,7 +96,7 @@ def test_operations_and_their_gradients(name):
     check_operations(name, 7, 19)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (64, 64), (70, 33)])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 150), (64, 64), (70, 33)])
 def test_products_of_awkward_sizes(shape):
     check_operations("products", *shape)
 
@@ -103,7 +110,7 @@ def test_products_on_narrower_vectors(flag, monkeypatch):
 
 def test_nan_and_infinity_survive():
     def function(x):
-        return x.tanh(), x.relu(), x.clamp(-1, 1), torch.minimum(x, -x), x.max(), x.exp(), x.sum()
+        return x.tanh(), x.relu(), x.clamp(-1, 1), torch.minimum(x, -x), x.max(), x.amax(), x.exp(), x.sum()
 
     program, odd = compiled(function), torch.tensor([math.nan, math.inf, -math.inf, 0.5])
     program(torch.zeros(4))
@@ -137,6 +144,34 @@ def test_an_index_out_of_range_is_an_error():
     program(torch.ones(3), torch.tensor([2]))
     with pytest.raises(IndexError):
         program(torch.ones(3), torch.tensor([3]))
+
+
+def test_so_is_an_integer_division_by_zero():
+    program = compiled(lambda x, y: x // y)
+    program(torch.tensor([3]), torch.tensor([2]))
+    with pytest.raises(RuntimeError, match="divided by zero"):
+        program(torch.tensor([3]), torch.tensor([0]))
+
+
+def test_an_entry_point_repeats_the_call_while_the_guards_hold_and_no_recheck_is_due():
+    total, index, settings = torch.zeros(1), torch.tensor([1]), {"step": 1}
+
+    def function():
+        total.add_(settings["step"] * torch.tensor([0.0, 1.0]).gather(0, index))
+
+    def call(address, blocks):
+        return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(address)(blocks)
+
+    program = compiled(function)
+    assert program.entry_point() is None
+    program()
+    assert [call(*entry) for entry in iter(program.entry_point, None)] == [0] * 15
+    program()
+    assert (total.item(), program.is_eager) == (17, False)
+    index.fill_(2)
+    assert isinstance(program.error(call(*program.entry_point())), IndexError)
+    settings["step"] = 2
+    assert program.entry_point() is None
 
 
 def test_float_settings_share_one_build(tmp_path, monkeypatch):
