@@ -45,7 +45,7 @@ def run_experiment(
     fresh: bool = False,
 ) -> Frames:
     """As `harness run`. A trial that crashes raises nothing: it is in `runs` and `notes`, with its cause."""
-    from harness.cli.execution import execute
+    from harness.execution import execute
     from harness.executor.plan import make_plan
 
     file = None

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.cli import output
 from harness.cli.arguments import default_name, file_name, narrowing, split
 from harness.registry.experiment import Experiment
 from harness.registry.loading import ExperimentFile, built_in_experiments, find_experiment
 from harness.store.results import Results
+from harness.terminal import output
 from harness.tracking import settings, ui
 from harness.tracking.mirror import Mirror, MirrorError
 
@@ -76,7 +76,7 @@ def _jobs(args: Namespace) -> int:
 
 
 def _execute(plan: "Plan", args: Namespace) -> bool:
-    from harness.cli.execution import execute
+    from harness.execution import execute
 
     results = Results(args.results)
     return not execute(plan, results, args.jobs, args.cluster, mlflow=not args.no_mlflow, fresh=args.fresh)[1]

@@ -3,7 +3,6 @@
 from argparse import Namespace
 from pathlib import Path
 
-from harness.cli import output
 from harness.importing.assembly import assemble, is_stored, rescored
 from harness.importing.csv_files import read_anchors
 from harness.registry.errors import InputError
@@ -11,6 +10,7 @@ from harness.registry.experiment import Env
 from harness.reporter.report import write_report
 from harness.store.records import Manifest
 from harness.store.results import Results, as_name, save
+from harness.terminal import output
 from harness.tracking.mirror import Mirror, MirrorError
 from harness.tracking.settings import own_database
 
@@ -45,8 +45,8 @@ def _anchored(manifest: Manifest, results: Results) -> Manifest:
     lacking = [env.name for env in manifest.envs if not env.anchor and env.given_random is None]
     if not lacking:
         return manifest
-    from harness.cli.execution import run_shown
     from harness.envs.task import resolve
+    from harness.execution import run_shown
     from harness.executor.jobs.anchors import AnchorJob
     from harness.executor.jobs.context import Context
 

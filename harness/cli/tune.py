@@ -5,10 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from harness.algorithms.presets import preset
-from harness.cli import output
 from harness.cli.arguments import default_name, narrowing, split
-from harness.cli.execution import execute, open_scheduler
-from harness.cli.progress import follow
+from harness.execution import execute, open_scheduler
 from harness.executor.jobs.context import Context
 from harness.executor.plan import make_plan
 from harness.executor.work import Work
@@ -18,6 +16,8 @@ from harness.registry.loading import ExperimentFile, find_experiment
 from harness.registry.notation import parse_settings
 from harness.registry.search import parse_space
 from harness.store.results import Results, save
+from harness.terminal import output
+from harness.terminal.progress import follow
 from harness.tuning.scoring import CrashError, Scorer
 from harness.tuning.spaces import searches_of
 from harness.tuning.tuner import Tuner

@@ -4,13 +4,13 @@ import tempfile
 from argparse import Namespace
 
 import harness.algorithms.presets  # noqa: F401 (defines the classes that records name)
-from harness.cli import output
-from harness.cli.execution import run_shown
+from harness.execution import run_shown
 from harness.executor.jobs.context import Context
 from harness.executor.recorded import chosen, defining_file
 from harness.executor.verification import plan_checks
 from harness.registry.loading import find_experiment
 from harness.store.results import Results
+from harness.terminal import output
 
 
 def verify(args: Namespace) -> bool:

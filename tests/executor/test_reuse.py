@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 from studies import files, runs, write
 
-from harness import load_policy, load_results, run_experiment
-from harness.cli import execution
+from harness import execution, load_policy, load_results, run_experiment
 
 # Its score is its reward, to which each thing that it reads adds a digit, and only once the probe is over.
 READER = """

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
-from harness.cli.output import console, duration
 from harness.executor.jobs.kinds import Event, Job
 from harness.executor.jobs.trials import TrialJob
 from harness.store.results import Results
+from harness.terminal.output import console, duration
 
 
 def follow(events: Iterable[Event], jobs: Sequence[Job], results: Results, *, quiet: bool = False) -> int:

@@ -4,8 +4,6 @@ import importlib.util
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from harness.cli import output
-from harness.cli.progress import follow
 from harness.executor.jobs.context import Context
 from harness.executor.jobs.kinds import Job
 from harness.executor.local.machine import available_cores
@@ -17,6 +15,8 @@ from harness.process.locks import file_lock
 from harness.registry.errors import InputError
 from harness.reporter.report import Report, write_report
 from harness.store.results import Results
+from harness.terminal import output
+from harness.terminal.progress import follow
 from harness.tracking.mirror import Mirror, MirrorError
 
 
