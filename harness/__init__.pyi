@@ -50,7 +50,7 @@ from .registry.loading import load_experiment as load_experiment
 from .registry.search import Choice as Choice, Range as Range
 from .registry.variants import factorial as factorial, grid as grid, leave_one_out as leave_one_out
 from .rollout.behaviour import Behaviour as Behaviour
-from .rollout.policy import Bounds as Bounds
+from .rollout.policy import Bounds as Bounds, Policy as Policy
 from .rollout.sums import discounted_sums as discounted_sums
 from .rollout.transitions import Rollout as Rollout
 from .training.algorithm import Agent as Agent, Algorithm as Algorithm

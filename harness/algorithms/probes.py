@@ -37,7 +37,7 @@ class FirstUpdate(PPO):
         run.budget = min(run.budget, self.horizon * self.actors)
         super().train(agent, run)
         new, batch = nn.utils.parameters_to_vector(agent.parameters()).detach(), agent.latest_batch
-        with run.clock.paused(), torch.no_grad():
+        with run.untimed(), torch.no_grad():
             between, epsilon = copy.deepcopy(agent), self.objective.epsilon
             for factor in (np.arange(41) / 20).tolist():
                 nn.utils.vector_to_parameters(old.lerp(new, factor), between.parameters())
@@ -61,7 +61,7 @@ class GradientVariance(Reinforce):
     measured_episodes: Count = 2000
 
     def train(self, agent: ActorCritic, run: Run) -> None:
-        with run.clock.paused():
+        with run.untimed():
             fixed, count = copy.deepcopy(agent), self.measured_episodes
             # On episodes of its own, since a baseline fitted to the measured ones would bias the gradient.
             self._fit_values(fixed, Rollout.joined(run.episodes_aside(fixed.sampling(), count, "values")), run)

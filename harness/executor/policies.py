@@ -22,37 +22,49 @@ from harness.rollout.transitions import Rollout
 from harness.store.records import Entry, Summary
 from harness.store.results import Results
 from harness.training.algorithm import Agent, Algorithm
-from harness.training.evaluation import evaluate, global_generators
+from harness.registry.trial import Trial
+from harness.rollout.actor import Actor
+from harness.rollout.inference import Inference, empty_rollout
+from harness.training.context import Context
+from harness.training.evaluation import Evaluator
+from harness.training.generators import global_generators
+from harness.training.history import History
 
 _log = logging.getLogger("harness")
 
 
-class Policy:
+class TrainedPolicy:
     """A trained agent, which acts greedily."""
 
-    def __init__(self, agent: Agent, entry: Entry, task: Task, plan: Evaluation) -> None:
+    def __init__(self, agent: Agent, entry: Entry, task: Task, trial: Trial) -> None:
         self.agent, self.variant, self.env, self.seed = agent.eval(), entry.variant, entry.env, entry.seed
-        self._task, self._plan, greedy = task, plan, agent.greedy()
-        rollout = Rollout.empty(1, task.spaces, greedy.recurrence)
-        # It is shown observations, and has no use for its own environment.
-        with closing(new_actor(task, None, greedy, rollout, np.random.default_rng(0))) as self._actor:
-            self._actor.prepare()
-        self.reset()
+        self._task, self._trial, greedy = task, trial, agent.greedy()
+        inference = Inference(greedy, agent, task.spaces, 1, compile=lambda function: function)
+        self._actor = Actor(task.spaces, inference, 0, empty_rollout(greedy, task.spaces, 1), np.random.default_rng(0))
 
     def reset(self) -> None:
-        """Starts an episode, which matters to a policy with memory."""
-        if recurrence := self.agent.greedy().recurrence:
-            recurrence.acting_state = torch.zeros(1, 2 * recurrence.cells)
+        """Starts an episode, which matters to a recurrent policy."""
+        self._actor.start_episode(0)
 
-    def __call__(self, observation: Any) -> Any:
-        """From a raw observation to an action that the environment takes."""
-        return self._actor.answer(observation)
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        """Returns the action for a raw observation, as the environment takes it. A masked one needs the mask."""
+        actor, spaces = self._actor, self._task.spaces
+        try:
+            actor.observation[:] = spaces.encode(observation, action_mask)
+        except InputError as error:
+            raise ValueError(f"A policy takes one observation from {spaces.observation_space}: {error}") from None
+        actor.start_sequence()
+        if outcome := actor.decide(0):
+            actor.raise_fault(0, outcome)
+        actor.record(0, 0, 0.0, False, False)  # which moves the hidden state on
+        return spaces.decode(actor.env_action)
 
     def make_env(self) -> Any:
+        """Returns a new environment like the one that it was evaluated in."""
         return self._task.make()
 
     def evaluate(self, episodes: int | None = None) -> float:
-        """The mean return. By default it is of the episodes of the trial's own `eval_score`."""
+        """Returns the mean return, by default of the episodes of the trial's own `eval_score`."""
         native = native_step(self._task)
         return self._play(self._task, episodes, native if native and agrees(native, self._task) else None)
 
@@ -62,16 +74,15 @@ class Policy:
             return self._play(task, 1, None)
 
     def _play(self, task: Task, episodes: int | None, native: Any) -> float:
-        plan = self._plan if episodes is None else self._plan.replace(episodes=episodes)
-        try:
-            return evaluate(self.agent, task, native, plan, self.seed)[0]
-        finally:
-            self.reset()
+        plan = self._trial.evaluation if episodes is None else self._trial.evaluation.replace(episodes=episodes)
+        # On the trial's own engine, so that rounding leads to the same score.
+        context = Context(self._trial, task, self.agent, native, History(self._trial.steps))
+        return Evaluator(self.agent, task, native, self.seed, context.compile_aside).score(plan)[0]
 
 
 def stored_policy(
     results: Results, name: str, variant: str | None, env: str | None, seed: int | None, experiment: Experiment | None
-) -> Policy:
+) -> TrainedPolicy:
     manifest = results.manifest(name)
     entry = chosen(manifest, variant, env, seed)[0]
     summary, title = results.summary(entry.key), entry.title
@@ -102,7 +113,7 @@ def stored_policy(
         task.statistics.load_state_dict(statistics)
     elif task.normalizer_shapes:
         _log.warning(f"{title} was stored without the statistics of NormalizeObservation, and plays worse for that.")
-    return Policy(agent, entry, task, trial.evaluation)
+    return TrainedPolicy(agent, entry, task, trial)
 
 
 def _check_environment(name: str, summary: Summary, task: Task) -> None:

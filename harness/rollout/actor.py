@@ -1,181 +1,146 @@
-"""An actor: one environment, played by one behaviour into the rows of a rollout."""
+"""An actor: one environment's stream of observations and actions, on its way into a rollout."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
-import torch
-from numba.extending import is_jitted
 
 from harness.envs.native import Native
 from harness.envs.simulation import Doubles, Simulation
-from harness.envs.spaces import Floats, Spaces
-from harness.envs.task import Task
-from harness.process import heartbeat
+from harness.envs.spaces import Spaces
 from harness.registry.errors import InputError
 from harness.rollout import native_loop
 from harness.rollout.behaviour import Behaviour
-from harness.rollout.columns import map_columns
-from harness.rollout.layer_table import LayerTable
+from harness.rollout.inference import Inference
 from harness.rollout.policy import Bounds
-from harness.rollout.restoring import RestorableEnv
-from harness.rollout.transitions import DivergedError, Episode, Rollout
+from harness.rollout.transitions import DivergedError, Episode, Remembered, Rollout
 
 
 class Actor:
-    # Retracing restores what an environment hides, and then its attributes what it carries from episode to episode.
-    kept_attributes: tuple[str, ...] = ("_trail", "_env", "_physics", "_rng", "_current", "_episode")
+    """It has the observation to act on, the policy's hidden state, a generator, and the episode's return so far."""
 
     def __init__(
-        self, task: Task, native: Native | None, behaviour: Behaviour, rollout: Rollout, rng: np.random.Generator
+        self,
+        spaces: Spaces,
+        inference: Inference,
+        slot: int,
+        rollout: Rollout,
+        rng: np.random.Generator,
+        native: tuple[Native, Simulation] | None = None,
     ) -> None:
-        self._env, self._spaces, self._behaviour, self._rng = task.make(), task.spaces, behaviour, rng
-        self._table = LayerTable(behaviour.network, task.spaces.observation_size)
-        self._decides_natively = self._table.complete and is_jitted(behaviour.rule)
-        self._native = native if self._decides_natively else None
-        self._sim = self._native.attach(self._env) if self._native else Simulation(np.zeros(0))
-        self._rollout, self._rows = rollout, tuple(column.numpy() for column in rollout)
-        self._current = np.zeros(rollout.observation.shape[1], np.float32)
-        self._outgoing = np.zeros(task.spaces.action_width, np.float32)
-        self._episode = np.zeros(2)
-        self._settings_address = 0
-        self._trail = RestorableEnv(self._env, task.spaces)
+        """`slot` is its place in the inference's batch."""
+        self._spaces, self._inference, self._rng, self._native = spaces, inference, rng, native
+        self._arrays, (self._columns, self._hidden_columns) = inference.arrays(slot), _as_arrays(rollout)
+        self.observation = np.zeros(rollout.seen.shape[1:], spaces.observation_type)
+        self._next_observation, self._hidden = np.zeros_like(self.observation), np.zeros_like(self._arrays[1])
+        self.env_action = np.zeros(spaces.action_width, np.float32)
+        """The latest action, fitted to the environment's bounds."""
+        self._episode = np.zeros(3)
+        self._behaviour = inference.behaviour if isinstance(inference.behaviour, Behaviour) else None
+        self._new_state()
+
+    def _new_state(self) -> None:
+        behaviour, spaces, bounds = self._behaviour, self._spaces, self._inference.behaviour.bounds
+        self._settings = behaviour.settings.detach().numpy() if behaviour else np.zeros(0, np.float32)
+        self._settings_address = behaviour and behaviour.settings.data_ptr()
+        self.state = native_loop.new_state(
+            rule=behaviour.rule if behaviour and not self._inference.has_python_rule else None,
+            step=self._native and self._native[0].step,
+            inference=self._arrays,
+            columns=self._columns,
+            hidden_columns=self._hidden_columns,
+            has_rule=bool(behaviour),
+            settings=self._settings,
+            rng=self._rng,
+            continuous=spaces.continuous,
+            squash=bounds.squash,
+            ranges=_ranges(spaces, bounds),
+            sim=self._native[1] if self._native else Simulation(np.zeros(0)),
+            time_limit=self._native[0].time_limit if self._native else 0,
+            observation=self.observation.reshape(-1).view(np.uint8),
+            next_observation=self._next_observation.reshape(-1).view(np.uint8),
+            next_floats=np.zeros(0, np.float32) if spaces.image else self._next_observation,
+            hidden=self._hidden,
+            env_action=self.env_action,
+            episode=self._episode,
+        )
 
     @property
-    def _physics(self) -> bytes:
-        return self._native.physics(self._env, self._sim).tobytes() if self._native else b""
-
-    @_physics.setter
-    def _physics(self, state: bytes) -> None:
-        if self._native:
-            self._native.set_physics(self._env, self._sim, np.frombuffer(state))
-
-    def is_exact(self) -> bool:
-        """Just after restoring: whether the episode's actions led the environment to where they had before."""
-        return bool(self._native) or self._trail.is_exact(self._latest(), self.unfinished_return)
-
-    def _latest(self) -> Any:
-        return self._current
-
-    @property
-    def unfinished_return(self) -> float:
+    def episode_return(self) -> float:
         return float(self._episode[0])
 
-    def prepare(self) -> None:
-        """Points the loop at the weights and settings, wherever they are now."""
-        self._table.refresh()
-        behaviour, native = self._behaviour, self._native
-        if behaviour.settings.data_ptr() != self._settings_address:
-            self._settings_address, self._settings = behaviour.settings.data_ptr(), behaviour.settings.detach().numpy()
-            self._state = native_loop.new_state(
-                layers=self._table.rows,
-                scratch=self._table.scratch,
-                rule=behaviour.rule if self._decides_natively else native_loop.no_rule,
-                settings=self._settings,
-                rng=self._rng,
-                squash=behaviour.bounds.squash and not self._spaces.discrete,
-                ranges=_ranges(self._spaces, behaviour.bounds),
-                step=native.step if native else native_loop.no_step,
-                sim=self._sim,
-                time_limit=native.time_limit if native else 0,
-                current=self._current,
-                outgoing=self._outgoing,
-                episode=self._episode,
-                rows=self._rows,
-            )
+    def start_episode(self, observation: Any) -> None:
+        self.observation[:], self._hidden[:], self._episode[:] = observation, 0, (0, 0, 1)
 
-    def reset(self, seed: int | None = None) -> None:
-        self._begin(self._trail.reset(seed)[0])
-        self._episode[:] = 0
-        if self._native:
-            self._native.after_reset(self._env, self._sim)
+    def start_sequence(self) -> None:
+        """Comes before transitions that do not follow the ones before them in the rollout."""
+        self._episode[2] = 1
+        if self._behaviour and self._behaviour.settings.data_ptr() != self._settings_address:
+            self._new_state()  # an optimiser has taken them, say
 
-    def _begin(self, observation: Any) -> None:
-        self._current[:] = self._spaces.encode(observation)
+    def decide(self, row: int) -> int:
+        """Chooses an action with an inference of its own. It returns the native loop's outcome, as the next two do."""
+        if entry_point := self._inference.entry_point():
+            return native_loop.decide(self.state, row, *entry_point)
+        native_loop.present(self.state)
+        self._inference()
+        return self.accept(row)
 
-    def start(self, row: int, stop: int) -> None:
-        """Where an actor has a process of its own, this sets it going."""
-        self.prepare()
+    def accept(self, row: int) -> int:
+        """Takes the action from the inference's outputs."""
+        if not (self._behaviour and self._inference.has_python_rule):
+            return native_loop.accept(self.state, row)
+        if not np.isfinite(output := self._arrays[3]).all():
+            return native_loop.BAD_OUTPUT
+        self._columns[7][row] = self._behaviour.rule(output, self._settings, self._rng, self._columns[1][row])
+        return native_loop.fit_action(self.state, row)
 
-    def fill(self, row: int, stop: int) -> list[Episode]:
-        """Fills these rows, and returns the episodes that ended in them."""
-        episodes = []
-        while row < stop and (episode := self.play(row, stop)):
-            episodes.append(episode)
-            row = episode.end
-        return episodes
+    def record(self, row: int, next_observation: Any, reward: float, terminated: bool, truncated: bool) -> int:
+        self._next_observation[:] = next_observation
+        return native_loop.record(self.state, row, reward, terminated, truncated)
 
-    def play(self, row: int, stop: int) -> Episode | None:
-        """Fills rows until `stop`, or until the episode ends, in which case it starts the next and returns that one."""
-        heartbeat.beat()
-        row, outcome = native_loop.play(self._state, row, stop) if self._native else self._play_in_python(row, stop)
-        if outcome == native_loop.GOING_ON:
-            return None
-        if outcome == native_loop.BAD_ACTION:
+    def episode(self, end: int, row: int, outcome: int) -> Episode:
+        """Returns the episode that the step in this row has ended, or raises the fault that has."""
+        if outcome != native_loop.EPISODE_ENDED:
+            self.raise_fault(row, outcome)
+        return Episode(end, self.episode_return, int(self._episode[1]))
+
+    def raise_fault(self, row: int, outcome: int) -> NoReturn:
+        if outcome == native_loop.BAD_OUTPUT:
             raise DivergedError("the policy's output is not finite")
         if outcome == native_loop.BAD_STEP:
             raise DivergedError("the environment returned a reward or an observation that is not finite")
-        episode = Episode(row, float(self._episode[0]), int(self._episode[1]))
-        self.reset()
-        return episode
+        if outcome == native_loop.BAD_CHOICE:
+            action, space = self._columns[1][row].tolist(), self._spaces.action_space
+            raise InputError(f"The policy chose {action}, but {space} has no such action. Choices count from 0.")
+        self._inference()  # which raises the build's own error
+        raise RuntimeError("The policy's build failed, and then did not fail again.")
 
-    def play_episode(self, limit: int) -> tuple[Rollout, Episode | None]:
-        """Plays to the episode's end, or for `limit` steps, and returns a copy of the rows."""
-        pieces, episode, room = [], None, len(self._rows[0])
-        for played in range(0, limit, room):
-            episode = self.play(0, rows := min(room, limit - played))
-            end = episode.end if episode else rows
-            pieces.append(map_columns(torch.clone, self._rollout.head(end)))
-            if episode:
-                break
-        return Rollout.joined(pieces), episode
+    def state_dict(self) -> dict[str, Any]:
+        arrays = {"observation": self.observation, "hidden": self._hidden, "episode": self._episode}
+        return arrays | {"rng": self._rng.bit_generator.state}
 
-    def answer(self, observation: Any) -> Any:
-        """The action for an observation from someone else's environment."""
-        try:
-            seen = np.array(self._spaces.encode(observation), self._spaces.observation_type)
-        except InputError:
-            raise ValueError(f"A policy takes one observation from {self._spaces.observation_space}.") from None
-        if self._decide_in_torch(0, seen) != native_loop.GOING_ON:
-            raise DivergedError("the policy's output is not finite")
-        return self._spaces.decode(self._outgoing)
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.observation[:], self._hidden[:], self._episode[:] = state["observation"], state["hidden"], state["episode"]
+        self._rng.bit_generator.state = state["rng"]
 
-    def _play_in_python(self, row: int, stop: int) -> tuple[int, int]:
-        state, step, outgoing, next_observation = self._state, self._trail.step, self._outgoing, self._rows[3]
-        encode, outcome = self._spaces.encode, native_loop.GOING_ON
-        while row < stop and outcome == native_loop.GOING_ON:
-            outcome = (
-                native_loop.decide(state, row) if self._decides_natively else self._decide_in_torch(row, self._current)
-            )
-            if outcome == native_loop.GOING_ON:
-                observation, reward, terminated, truncated, _ = step(outgoing)
-                heartbeat.beat()
-                next_observation[row] = encode(observation)
-                outcome = native_loop.record(state, row, reward, terminated, truncated)
-            row += 1
-        return row, outcome
 
-    def _decide_in_torch(self, row: int, observation: Any) -> int:
-        output = self._output(observation)
-        if not np.isfinite(output).all():
-            return native_loop.BAD_ACTION
-        self._rows[7][row] = self._behaviour.rule(output, self._settings, self._rng, self._rows[1][row])
-        return native_loop.send(self._state, row)
-
-    def _output(self, observation: Any) -> Floats:
-        with torch.no_grad():
-            return np.ascontiguousarray(self._behaviour.network(torch.tensor(observation)[None])[0].numpy())
-
-    def close(self) -> None:
-        self._env.close()
+def _as_arrays(rollout: Rollout) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    size, (before, action, reward, after, *flags, log_prob) = len(rollout.reward), rollout
+    hidden: tuple[Any, ...] = np.zeros((0, 0), np.float32), np.zeros(0, np.float32), np.zeros((0, 0), np.float32)
+    if isinstance(before, Remembered):
+        after.anew.fill_(1)
+        hidden, before, after = (before.state.numpy(), before.anew.numpy(), after.state.numpy()), before.seen, after.seen
+    before, after = (one.numpy().reshape(size, -1).view(np.uint8) for one in (before, after))
+    columns = before, action.numpy(), reward.numpy(), after, *(flag.numpy() for flag in flags)
+    return (*columns, log_prob.numpy().reshape(size, -1)), hidden
 
 
 def _ranges(spaces: Spaces, bounds: Bounds) -> Doubles:
     ranges = np.tile([0, 1, -np.inf, np.inf], (spaces.action_width, 1))
-    if not spaces.discrete:
-        low, high = (bound.astype(np.float64) for bound in spaces.bounds)
-        if bounds.scale:
-            on = spaces.bounded_axes
-            ranges[on, 0], ranges[on, 1] = (high[on] + low[on]) / 2, (high[on] - low[on]) / 2
-        if bounds.clip:
-            ranges[:, 2], ranges[:, 3] = low, high
+    low, high = (bound.astype(np.float64) for bound in spaces.bounds)
+    if bounds.scale and spaces.continuous:
+        on = spaces.bounded_axes
+        ranges[on, 0], ranges[on, 1] = (high[on] + low[on]) / 2, (high[on] - low[on]) / 2
+    if bounds.clip or not spaces.continuous:
+        ranges[:, 2], ranges[:, 3] = low, high
     return ranges

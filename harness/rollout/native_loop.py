@@ -1,41 +1,46 @@
-"""The rollout loop in numba: a network's forward pass, the choice of an action, a step, and the record of it."""
+"""The rollout loop in numba: noise, a call of the policy's build, a step, and the record of the transition."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.experimental import structref
-from numpy.typing import NDArray
+from numba.extending import intrinsic
 
-from harness.envs.jit import cached, floats_at, kernel, vectorized_kernel
+from harness.envs.jit import cached, kernel
 from harness.envs.simulation import NATIVE_STEP, SIMULATION, Simulation
 from harness.envs.spaces import Floats
 
-f32 = np.float32
-
-# A row of a network's table is its kind, its input and output sizes, and the addresses of up to three tensors.
-NORMALIZE, LINEAR, TANH, RELU = range(4)
-# How a call ends.
-GOING_ON, EPISODE_ENDED, BAD_ACTION, BAD_STEP = range(4)
+# How a step ends. Each of the last four is a fault.
+GOING_ON, EPISODE_ENDED, POLICY_FAILED, BAD_OUTPUT, BAD_CHOICE, BAD_STEP = range(6)
 
 _types: Any = numba.types
 _VECTOR, _MATRIX = _types.float32[::1], _types.float32[:, ::1]
+_BYTES, _BYTE_MATRIX = _types.uint8[::1], _types.uint8[:, ::1]
 _RNG = _types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 _RULE, _STEP = _types.FunctionType(_types.float64(_VECTOR, _VECTOR, _RNG, _VECTOR)), _types.FunctionType(NATIVE_STEP)
+# Observations are held as bytes, so that one loop serves vectors and images.
 _FIELDS = {
-    "layers": _types.int64[:, ::1],
-    "scratch": _MATRIX,
+    "inference": _types.Tuple((_BYTES, *[_VECTOR] * 5)),  # observation, hidden, noise; output, log-prob, next hidden
+    "columns": _types.Tuple((_BYTE_MATRIX, _MATRIX, _VECTOR, _BYTE_MATRIX, _VECTOR, _VECTOR, _VECTOR, _MATRIX)),
+    "hidden_columns": _types.Tuple((_MATRIX, _VECTOR, _MATRIX)),  # before, whether that starts a sequence, after
+    "has_rule": _types.boolean,
     "settings": _VECTOR,
     "rng": _RNG,
+    "continuous": _types.boolean,
     "squash": _types.boolean,
     "ranges": _types.float64[:, ::1],  # for each axis of the action: centre, half-width, lowest, highest
     "sim": SIMULATION,
     "time_limit": _types.int64,
-    "current": _VECTOR,  # the observation to act on
-    "outgoing": _VECTOR,  # the action as the environment gets it
-    "episode": _types.float64[::1],  # its return and length so far
-    "rows": _types.Tuple((_MATRIX, _MATRIX, _VECTOR, _MATRIX, _VECTOR, _VECTOR, _VECTOR, _VECTOR)),
+    "observation": _BYTES,
+    "next_observation": _BYTES,
+    "next_floats": _VECTOR,  # the same memory, or nothing for an image
+    "hidden": _VECTOR,
+    "env_action": _VECTOR,
+    "episode": _types.float64[::1],  # its return and length so far, and whether the next step starts a sequence
 }
 
 
@@ -45,7 +50,7 @@ class _StateType(_types.StructRef):  # type: ignore[misc]
 
 
 class State(structref.StructRefProxy):
-    """One actor's memory, as a single object, since numba takes microseconds to unpack each argument."""
+    """One actor's arrays as a single object, since numba takes microseconds to unpack each argument."""
 
 
 structref.define_boxing(_StateType, State)
@@ -53,15 +58,16 @@ _STATE = _StateType([("rule", _RULE), ("step", _STEP), *_FIELDS.items()])
 
 
 def new_state(rule: Any, step: Any, **fields: Any) -> State:
-    state: State = _constructor()(rule, step, tuple(fields[name] for name in _FIELDS))
+    """`rule` and `step` are numba functions, or None where there is none or Python calls it."""
+    state: State = _constructor()(rule or _no_rule, step or _no_step, tuple(fields[name] for name in _FIELDS))
     return state
 
 
 def load_kernels() -> None:
     """Compiles the loop, or loads it from numba's cache, ahead of its first use."""
     _constructor()
-    for function, arguments in ((play, (_types.int64,) * 2), (decide, (_types.int64,))):
-        cast(Any, function).compile((_STATE, *arguments))
+    for function, integers in ((present, 0), (accept, 1), (decide, 3), (step_natively, 1), (play, 4)):
+        cast(Any, function).compile((_STATE, *[_types.int64] * integers))
 
 
 @functools.cache
@@ -76,61 +82,38 @@ def _constructor() -> Any:
 def _construct(rule: Any, step: Any, values: Any) -> Any:
     s: Any = structref.new(_STATE)  # type: ignore[call-arg]
     s.rule, s.step = rule, step
-    s.layers, s.scratch, s.settings, s.rng, s.squash, s.ranges = values[:6]
-    s.sim, s.time_limit, s.current, s.outgoing, s.episode, s.rows = values[6:]
+    s.inference, s.columns, s.hidden_columns, s.has_rule, s.settings, s.rng = values[:6]
+    s.continuous, s.squash, s.ranges, s.sim, s.time_limit = values[6:11]
+    s.observation, s.next_observation, s.next_floats, s.hidden, s.env_action, s.episode = values[11:]
     return s
 
 
 @kernel
-def no_rule(output: Floats, settings: Floats, rng: np.random.Generator, action: Floats) -> float:
-    """Fills the field of an actor whose rule runs in Python."""
+def _no_rule(output: Floats, settings: Floats, rng: np.random.Generator, action: Floats) -> float:
     return np.nan
 
 
 @kernel
-def no_step(sim: Simulation, action: Floats, observation: Floats) -> tuple[float, bool]:
-    """Fills the field of an actor whose environment runs in Python."""
+def _no_step(sim: Simulation, action: Floats, observation: Floats) -> tuple[float, bool]:
     return np.nan, True
 
 
-@vectorized_kernel
-def _tanh(x: np.float32) -> np.float32:
-    """The same rational function as in compiled updates; unlike libm's, it vectorises."""
-    h = f32(0.5) * (f32(9) if x > 9 else f32(-9) if x < -9 else x)
-    s = h * h
-    p = h * (f32(1) + s * (f32(2 / 15) + s * (f32(2 / 585) + s * f32(4 / 225225))))
-    q = f32(1) + s * (f32(7 / 15) + s * (f32(1 / 39) + s * (f32(2 / 6435) + s * f32(1 / 2027025))))
-    return f32(2) * p * q / (p * p + q * q)
+def _type_call(typing_context: Any, function: Any, argument: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [args[1].type])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), [args[1]])
+
+    return numba.int32(function, argument), generate
 
 
-@vectorized_kernel
-def forward(layers: NDArray[np.int64], scratch: Floats, observation: Floats) -> Floats:
-    x: Floats = scratch[0]
-    y, size = scratch[1], len(observation)
-    for i in range(size):
-        x[i] = observation[i]
-    for layer in range(len(layers)):
-        kind, inputs, size = layers[layer, 0], layers[layer, 1], layers[layer, 2]
-        first, second = floats_at(layers[layer, 3]), floats_at(layers[layer, 4])
-        if kind == LINEAR:
-            for i in range(size):
-                total = second[i]
-                for j in range(inputs):
-                    total += first[i * inputs + j] * x[j]
-                y[i] = total
-            x, y = y, x
-        elif kind == TANH:
-            for i in range(size):
-                x[i] = _tanh(x[i])
-        elif kind == RELU:
-            for i in range(size):
-                x[i] = f32(0) if x[i] < 0 else x[i]
-        else:
-            limit = floats_at(layers[layer, 5])[0]
-            for i in range(size):
-                value = (x[i] - first[i]) * second[i]
-                x[i] = limit if value > limit else -limit if value < -limit else value
-    return x[:size]
+_call = cast(Callable[[int, int], int], intrinsic(_type_call))
+"""Calls the C function `int f(void *)` at an address."""
+
+
+@kernel
+def _copy(source: Any, to: Any) -> None:
+    for i in range(len(to)):  # several times faster than a slice assignment, which allows for overlap
+        to[i] = source[i]
 
 
 @kernel
@@ -142,35 +125,68 @@ def _finite(values: Floats) -> bool:
 
 
 @kernel
-def send(state: Any, row: int) -> int:
-    """Fits the row's action to the environment's bounds."""
-    action, ranges, outgoing = state.rows[1][row], state.ranges, state.outgoing
-    for i in range(len(action)):
-        value = np.float64(action[i])
-        value = ranges[i, 0] + ranges[i, 1] * (np.tanh(value) if state.squash else value)
-        outgoing[i] = min(max(value, ranges[i, 2]), ranges[i, 3])
-    return GOING_ON if _finite(action) else BAD_ACTION
+def present(state: Any) -> None:
+    """Fills the policy's inputs."""
+    observation, hidden, noise = state.inference[:3]
+    _copy(state.observation, observation)
+    _copy(state.hidden, hidden)
+    for i in range(len(noise)):
+        # Rounding to float32 must not turn a uniform number into 1.
+        noise[i] = state.rng.standard_normal() if state.continuous else min(state.rng.random(), 1 - 2.0**-24)
 
 
 @kernel
-def decide(state: Any, row: int) -> int:
-    output = forward(state.layers, state.scratch, state.current)
+def accept(state: Any, row: int) -> int:
+    """Records the action that the policy's outputs give, and fits it to the environment's bounds."""
+    output, log_prob, _ = state.inference[3:]
     if not _finite(output):
-        return BAD_ACTION
-    state.rows[7][row] = state.rule(output, state.settings, state.rng, state.rows[1][row])
-    return send(state, row)
+        return BAD_OUTPUT
+    if state.has_rule:
+        state.columns[7][row, 0] = state.rule(output, state.settings, state.rng, state.columns[1][row])
+    else:
+        _copy(output, state.columns[1][row])
+        _copy(log_prob, state.columns[7][row])
+    return fit_action(state, row)
+
+
+@kernel
+def fit_action(state: Any, row: int) -> int:
+    action, ranges = state.columns[1][row], state.ranges
+    for i in range(len(action)):
+        value = np.float64(action[i])
+        if not np.isfinite(value):
+            return BAD_OUTPUT
+        if state.continuous:
+            value = ranges[i, 0] + ranges[i, 1] * (np.tanh(value) if state.squash else value)
+            value = min(max(value, ranges[i, 2]), ranges[i, 3])
+        elif not ranges[i, 2] <= np.trunc(value) <= ranges[i, 3]:
+            return BAD_CHOICE
+        state.env_action[i] = value
+    return GOING_ON
+
+
+@kernel
+def decide(state: Any, row: int, build: int, blocks: int) -> int:
+    present(state)
+    return POLICY_FAILED if _call(build, blocks) else accept(state, row)
 
 
 @kernel
 def record(state: Any, row: int, reward: float, terminated: bool, truncated: bool) -> int:
-    """Completes a row whose action and next observation are in place."""
-    observation, _, rewards, next_observation, terminations, truncations, cuts, _ = state.rows
-    current = state.current
-    for i in range(len(current)):
-        observation[row, i], current[i] = current[i], next_observation[row, i]
+    """Completes a transition whose action and next observation are in place."""
+    observations, _, rewards, next_observations, terminations, truncations, boundaries, _ = state.columns
+    _copy(state.observation, observations[row])
+    _copy(state.next_observation, next_observations[row])
+    _copy(state.next_observation, state.observation)
+    if len(state.hidden):
+        before, starts, after = state.hidden_columns
+        _copy(state.hidden, before[row])
+        _copy(state.inference[5], after[row])
+        _copy(state.inference[5], state.hidden)
+        starts[row], state.episode[2] = state.episode[2], 0
     rewards[row], terminations[row], truncations[row] = reward, terminated, truncated and not terminated
-    cuts[row] = terminated or truncated
-    if not (np.isfinite(rewards[row]) and _finite(current)):
+    boundaries[row] = terminated or truncated
+    if not (np.isfinite(rewards[row]) and _finite(state.next_floats)):
         return BAD_STEP
     state.episode[0] += reward
     state.episode[1] += 1
@@ -178,13 +194,18 @@ def record(state: Any, row: int, reward: float, terminated: bool, truncated: boo
 
 
 @kernel
-def play(state: Any, row: int, stop: int) -> tuple[int, int]:
-    """Fills rows until `stop` or the episode's end. Returns the next row and how the last one ended."""
+def step_natively(state: Any, row: int) -> int:
+    reward, terminated = state.step(state.sim, state.env_action, state.next_floats)
+    return record(state, row, reward, terminated, state.episode[1] + 1 >= state.time_limit)
+
+
+@kernel
+def play(state: Any, row: int, stop: int, build: int, blocks: int) -> tuple[int, int]:
+    """Records transitions until `stop` or the episode's end. Returns the next row and how the last step ended."""
     outcome = GOING_ON
     while row < stop and outcome == GOING_ON:
-        outcome = decide(state, row)
+        outcome = decide(state, row, build, blocks)
         if outcome == GOING_ON:
-            reward, terminated = state.step(state.sim, state.outgoing, state.rows[3][row])
-            outcome = record(state, row, reward, terminated, state.episode[1] + 1 >= state.time_limit)
+            outcome = step_natively(state, row)
         row += 1
     return row, outcome

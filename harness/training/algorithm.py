@@ -9,6 +9,7 @@ from harness.envs.spaces import ActionKind, Spaces
 from harness.registry.config import Config
 from harness.registry.errors import InputError
 from harness.rollout.behaviour import Behaviour
+from harness.rollout.policy import Policy
 
 if TYPE_CHECKING:
     from harness.training.run import Run
@@ -18,8 +19,8 @@ class Agent(nn.Module, ABC):
     """All that is learned. Its `state_dict` is the stored policy."""
 
     @abstractmethod
-    def greedy(self) -> Behaviour:
-        """How it acts when it is evaluated."""
+    def greedy(self) -> Policy | Behaviour:
+        """Returns how it acts when it is evaluated."""
 
 
 class Footprint(NamedTuple):

@@ -1,64 +1,70 @@
-"""Greedy play on a fixed set of episodes, in an environment of its own."""
+"""Episodes that are no part of training, each set in an environment of its own."""
 
-import random
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any
 
 import numpy as np
-import torch
 
 from harness.envs.native import Native
 from harness.envs.task import Task
 from harness.registry.experiment import Evaluation
 from harness.registry.trial import derive_seed
-from harness.rollout.torch_actor import new_actor
+from harness.rollout.behaviour import Behaviour
+from harness.rollout.collector import Collector, Stream
+from harness.rollout.inference import Compile, Inference, empty_rollout
+from harness.rollout.policy import Policy, evaluation_mode
 from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Agent
+from harness.training.generators import global_generators
 
-_ROWS = 1000
-
-
-def evaluate(agent: Agent, task: Task, native: Native | None, plan: Evaluation, seed: int) -> tuple[float, int]:
-    """The mean return, and how many of the episodes had to be cut short."""
-    returns, cut, was_training = [], 0, agent.training
-    rng, greedy = np.random.default_rng(derive_seed(seed, "evaluation")), agent.eval().greedy()
-    rollout = Rollout.empty(_ROWS, task.spaces, greedy.recurrence)
-    with global_generators(seed, "evaluation"), closing(new_actor(task, native, greedy, rollout, rng)) as actor:
-        actor.prepare()
-        for number in range(plan.episodes):
-            actor.reset(derive_seed(seed, "evaluation", number))
-            for played in range(0, plan.max_episode_steps, _ROWS):
-                if episode := actor.play(0, min(_ROWS, plan.max_episode_steps - played)):
-                    returns.append(episode.total_reward)
-                    break
-            else:
-                returns.append(actor.unfinished_return)
-                cut += 1
-    agent.train(was_training)
-    return float(np.mean(returns)), cut
+EPISODE_CHUNK = 1000
+"""An episode of unknown length is played so many steps at a time."""
 
 
-class GlobalGenerators:
-    """Those that users' code may draw from."""
+class Evaluator:
+    def __init__(self, agent: Agent, task: Task, native: Native | None, seed: int, compile: Compile) -> None:
+        self._agent, self._task, self._native, self._seed, self._compile = agent, task, native, seed, compile
+        self._latest: Inference | None = None
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+    def score(self, plan: Evaluation) -> tuple[float, int]:
+        """Returns the greedy policy's mean return on a fixed set of episodes, and how many had to be cut short."""
+        returns, unfinished = [], 0
+        rng = np.random.default_rng(derive_seed(self._seed, "evaluation"))
+        with (
+            evaluation_mode(self._agent),
+            global_generators(self._seed, "evaluation"),
+            self._collector(self._agent.greedy(), rng) as collector,
+        ):
+            for number in range(plan.episodes):
+                collector.reset(0, derive_seed(self._seed, "evaluation", number))
+                for played in range(0, plan.max_episode_steps, EPISODE_CHUNK):
+                    if episode := collector.play(0, 0, min(EPISODE_CHUNK, plan.max_episode_steps - played)):
+                        returns.append(episode.total_reward)
+                        break
+                else:
+                    returns.append(collector.actors[0].episode_return)
+                    unfinished += 1
+        return float(np.mean(returns)), unfinished
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        random.setstate(state["python"])
-        np.random.set_state(state["numpy"])
-        torch.set_rng_state(state["torch"])
+    def episodes(
+        self, behaviour: Policy | Behaviour, count: int, purpose: str, rng: np.random.Generator, limit: int
+    ) -> list[Rollout]:
+        episodes = []
+        with global_generators(self._seed, f"aside {purpose}"), self._collector(behaviour, rng) as collector:
+            for number in range(count):
+                collector.reset(0, derive_seed(self._seed, "aside", purpose, number))
+                episodes.append(collector.play_episode(limit)[0])
+        return episodes
+
+    @contextmanager
+    def _collector(self, behaviour: Policy | Behaviour, rng: np.random.Generator) -> Iterator[Collector]:
+        spaces = self._task.spaces
+        if not (self._latest and _are_alike(behaviour, self._latest.behaviour)):  # tracing takes a tenth of a second
+            self._latest = Inference(behaviour, self._agent, spaces, 1, self._compile)
+        rollout = empty_rollout(behaviour, spaces, EPISODE_CHUNK)
+        with closing(Collector(self._task, self._native, self._latest, rollout, [Stream(rng)])) as collector:
+            yield collector
 
 
-@contextmanager
-def global_generators(seed: int, purpose: str) -> Iterator[None]:
-    """Seeds them, and afterwards puts them back as they were."""
-    before = GlobalGenerators().state_dict()
-    random.seed(derive_seed(seed, purpose, "python"))
-    np.random.seed(derive_seed(seed, purpose, "numpy"))
-    torch.default_generator.manual_seed(derive_seed(seed, purpose, "torch"))
-    try:
-        yield
-    finally:
-        GlobalGenerators().load_state_dict(before)
+def _are_alike(one: Policy | Behaviour, other: Policy | Behaviour) -> bool:
+    return isinstance(one, Policy) and isinstance(other, Policy) and (one.act, one.bounds) == (other.act, other.bounds)

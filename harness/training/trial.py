@@ -13,7 +13,11 @@ from harness.registry.trial import Trial
 from harness.rollout.transitions import DivergedError
 from harness.training.algorithm import Agent, Algorithm
 from harness.training.checkpoints import Checkpoints
-from harness.training.evaluation import global_generators
+from harness.envs.native import agrees, native_step
+from harness.training.context import Context
+from harness.training.evaluation import Evaluator
+from harness.training.generators import global_generators
+from harness.training.progress import Progress
 from harness.training.history import History
 from harness.training.run import Run
 
@@ -46,29 +50,45 @@ def train(
     torch.set_flush_denormal(True)
     algorithm, task, divergence = cast(Algorithm, trial.algorithm), task.with_new_statistics(), None
     try:
-        with global_generators(trial.seed, "weights"):
-            agent = algorithm.checked_agent(task.spaces)
-        for module in agent.modules():
-            if callable(learn_on := getattr(module, "learn_on", None)):
-                learn_on(trial.device)
+        context = _context(replace(trial, engine="eager") if eager_because else trial, task)
+        agent, history, clock = context.agent, context.history, context.clock
         first_weights = [weights.detach().clone() for weights in agent.parameters()]
-        run = Run(replace(trial, engine="eager") if eager_because else trial, task, agent, on_progress, checkpoints)
         if eager_because:
-            run.history.note(eager_because)
+            history.note(eager_because)
+        evaluator = Evaluator(agent, task, context.native, trial.seed, context.compile_aside)
+
+        def measure(step: int) -> None:
+            algorithm.measure(agent, run, step)
+
+        progress = Progress(context, evaluator, checkpoints, on_report=on_progress, on_evaluation=measure)
+        context.state.objects += agent, progress, history, clock
+        run = Run(context, progress, evaluator)
         checking = checkpoints.checking(algorithm) if checkpoints else nullcontext()
         try:
-            with global_generators(trial.seed, "training"), run.cleanup, run.clock.running(), checking:
+            with global_generators(trial.seed, "training"), context.cleanup, clock.running(), checking:
                 algorithm.train(agent, run)
-            run.evaluate([min(run.steps, trial.steps)])
+            progress.evaluate([min(run.steps, trial.steps)])
         except DivergedError as error:
             divergence = str(error)
     finally:
         torch.set_flush_denormal(False)
     if run.steps < trial.steps and not divergence:
-        run.history.note(f"{type(algorithm).__name__} stopped before its budget was spent.")
+        history.note(f"{type(algorithm).__name__} stopped before its budget was spent.")
     if first_weights and all(map(torch.equal, first_weights, agent.parameters())) and not divergence:
-        run.history.note("No weight changed, as happens when the budget ends within a warm-up, an episode or a batch.")
-    run.history.timeline.append((run.steps, run.clock.seconds))
-    native = bool(run.native) and not (task.spaces.image or agent.greedy().recurrence)
-    times = run.clock.seconds, run.clock.cpu_seconds
-    return Outcome(agent, run.history, run.steps, *times, native, divergence, run.workers, task.statistics)
+        history.note("No weight changed, as happens when the budget ends within a warm-up, an episode or a batch.")
+    history.timeline.append((run.steps, clock.seconds))
+    times = clock.seconds, clock.cpu_seconds
+    return Outcome(agent, history, run.steps, *times, bool(context.native), divergence, context.workers, task.statistics)
+
+
+def _context(trial: Trial, task: Task) -> Context:
+    with global_generators(trial.seed, "weights"):
+        agent = cast(Algorithm, trial.algorithm).checked_agent(task.spaces)
+    for module in agent.modules():
+        if callable(learn_on := getattr(module, "learn_on", None)):
+            learn_on(trial.device)
+    history, native = History(trial.steps), native_step(task)
+    if native and not agrees(native, task):
+        history.note(f"The native step of {task.spec.id} differs from Gymnasium's, so Gymnasium's was used.")
+        native = None
+    return Context(trial, task, agent, native, history)

@@ -1,0 +1,115 @@
+"""A policy as a function of tensors that stay where they are, so that the native loop can call its build."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from numba.extending import is_jitted
+from torch import Tensor, nn
+
+from harness.compiler.program import Program
+from harness.envs.spaces import Spaces
+from harness.registry.errors import InputError
+from harness.rollout.behaviour import Behaviour
+from harness.rollout.policy import Policy, evaluation_mode
+from harness.rollout.transitions import Remembered, Rollout
+
+Compile = Callable[[Callable[[], None]], Callable[[], None]]
+
+
+def empty_rollout(behaviour: Policy | Behaviour, spaces: Spaces, size: int) -> Rollout:
+    """Returns room for so many of this policy's transitions."""
+    by_axis = isinstance(behaviour, Policy) and behaviour.log_prob_by_axis
+    return Rollout.empty(size, spaces, _state_size(behaviour), log_prob_by_axis=by_axis)
+
+
+def networks_of(behaviour: Policy | Behaviour, agent: nn.Module) -> list[nn.Module]:
+    if not isinstance(behaviour, Policy | Behaviour):
+        raise TypeError(f"An agent acts by a Policy or a Behaviour, and not by {behaviour!r}. Try Policy(function).")
+    return [agent] if behaviour.network is None else [agent, behaviour.network]
+
+
+class Inference:
+    """Calling it chooses an action for each of `batch_size` observations."""
+
+    def __init__(
+        self, behaviour: Policy | Behaviour, agent: nn.Module, spaces: Spaces, batch_size: int, compile: Compile
+    ) -> None:
+        self._networks = networks_of(behaviour, agent)
+        self.behaviour, self.batch_size, self._spaces = behaviour, batch_size, spaces
+        example = empty_rollout(behaviour, spaces, batch_size)
+        self._observation = example.observation.seen if _state_size(behaviour) else example.observation
+        self._hidden, self._next_hidden = (torch.zeros(batch_size, _state_size(behaviour)) for _ in range(2))
+        self._log_prob = example.log_prob.view(batch_size, -1).fill_(math.nan)
+        if isinstance(behaviour, Policy):
+            self._noise, self._forward = example.action, self._run_policy
+            # The last column is the whole log-probability, so that one look at the output finds any NaN.
+            self._output = torch.zeros(batch_size, spaces.action_width + 1)
+        else:
+            self._noise, self._forward = torch.zeros(batch_size, 0), self._run_network
+            with torch.no_grad(), evaluation_mode(*self._networks):
+                self._output = torch.zeros(batch_size, self._network_output()[0].numel() // batch_size)
+        self.has_python_rule = isinstance(behaviour, Behaviour) and not is_jitted(behaviour.rule)
+
+        def act() -> None:
+            with torch.no_grad(), evaluation_mode(*self._networks):
+                self._forward()
+
+        self._act = compile(act)
+
+    def __call__(self) -> None:
+        self._act()
+
+    def entry_point(self) -> tuple[int, int] | None:
+        """Returns the addresses by which the native loop may call the build for now, if it may."""
+        return self._act.entry_point() if isinstance(self._act, Program) and not self.has_python_rule else None
+
+    def arrays(self, slot: int) -> tuple[Any, ...]:
+        """Returns the inputs and outputs for one place in the batch, as the native loop takes them."""
+        others = self._hidden, self._noise, self._output, self._log_prob, self._next_hidden
+        return self._observation[slot].flatten().view(torch.uint8).numpy(), *(one[slot].numpy() for one in others)
+
+    def _run_policy(self) -> None:
+        policy: Any = self.behaviour
+        observation: Any = self._observation
+        if policy.state_size:
+            observation = Remembered(observation, self._hidden, torch.ones(self.batch_size))
+        result = policy.act(observation, self._noise)
+        action, log_prob, next_hidden = (*(result if isinstance(result, tuple) else (result,)), None, None)[:3]
+        self._write(self._output[:, :-1], action, "an action")
+        if log_prob is not None:
+            self._write(self._log_prob, log_prob, "a log-probability")
+            self._output[:, -1].copy_(self._log_prob.sum(-1))
+        if policy.state_size:
+            self._write(self._next_hidden, next_hidden, "a hidden state")
+
+    def _write(self, to: Tensor, value: Any, what: str) -> None:
+        if not isinstance(value, Tensor) or value.numel() != to.numel():
+            given = f"one of shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+            raise InputError(
+                f"A policy must return {what} for each observation, as a tensor of shape {tuple(to.shape)} for "
+                f"{self._spaces.action_space}, but it returned {given}."
+            )
+        to.copy_(value.reshape(to.shape))
+
+    def _run_network(self) -> None:
+        output, next_hidden = self._network_output()
+        self._output.copy_(output.reshape(self._output.shape))
+        if next_hidden is not None:
+            self._next_hidden.copy_(next_hidden)
+
+    def _network_output(self) -> tuple[Tensor, Tensor | None]:
+        behaviour: Any = self.behaviour
+        if not (layer := behaviour.recurrence):
+            return behaviour.network(self._observation), None
+        resting, layer.acting_state = layer.acting_state, self._hidden
+        output, next_hidden = behaviour.network(self._observation), layer.acting_state
+        layer.acting_state = resting
+        return output, next_hidden
+
+
+def _state_size(behaviour: Policy | Behaviour) -> int:
+    if isinstance(behaviour, Policy):
+        return behaviour.state_size
+    return behaviour.recurrence.acting_state.shape[1] if behaviour.recurrence else 0

@@ -1,0 +1,77 @@
+"""What one process of a trial works with."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from harness.compiler.program import Program, fallback_note
+from harness.envs.native import Native
+from harness.envs.task import Task
+from harness.registry.trial import Trial, derive_seed
+from harness.rollout.behaviour import Behaviour
+from harness.rollout.collector import Collector, Stream, batch_size
+from harness.rollout.inference import Inference
+from harness.rollout.policy import Policy
+from harness.rollout.transitions import Rollout
+from harness.training.algorithm import Agent
+from harness.training.checkpoints import TrainingState
+from harness.training.clock import Clock
+from harness.training.history import History
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass
+class Context:
+    trial: Trial
+    task: Task
+    agent: Agent
+    native: Native | None
+    history: History
+    clock: Clock = field(default_factory=Clock)
+    state: TrainingState = field(default_factory=TrainingState)
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    workers: tuple[int, str] | None = None
+    """How many asynchronous workers there were, and their mode."""
+
+    def for_child(self, clock: Clock) -> "Context":
+        """Returns that of a forked process, which has a history, a state and things to close of its own."""
+        return replace(self, history=History(self.trial.steps), clock=clock, state=TrainingState(), cleanup=ExitStack())
+
+    def rng(self, *purpose: str | int) -> np.random.Generator:
+        return np.random.default_rng(derive_seed(self.trial.seed, "stream", *purpose))
+
+    def compile(self, function: Function) -> Function:
+        compiled: Any = self.compile_aside(function)
+        return cast(Function, self.state.programs.add(compiled) if compiled is not function else function)
+
+    def compile_aside(self, function: Function) -> Function:
+        """Compiles a function that training does not depend on, and that checkpoints therefore leave out."""
+        if self.trial.engine == "eager":
+            return function
+        program = Program(function, lambda why: self.history.note(fallback_note(function, why)), self.clock.paused)
+        return cast(Function, program)
+
+    def inference(self, behaviour: Policy | Behaviour, size: int) -> Inference:
+        inference = Inference(behaviour, self.agent, self.task.spaces, size, self.compile)
+        if inference.has_python_rule and self.trial.engine == "compiled":
+            self.history.note(
+                "Acting returns to Python at each step, which takes some 10 µs, because the rule of its Behaviour is "
+                "no numba function. A Policy written in torch is compiled whole."
+            )
+        return inference
+
+    def collector(
+        self, behaviour: Policy | Behaviour, rollout: Rollout, streams: Sequence[Stream]
+    ) -> Collector:
+        """Returns a collector for training, with its episodes begun. It is closed and checkpointed with the trial."""
+        inference = self.inference(behaviour, batch_size(self.task, self.agent, len(streams)))
+        collector = Collector(self.task, self.native, inference, rollout, streams)
+        self.cleanup.callback(collector.close)
+        self.state.collectors.append(collector)
+        for place, stream in enumerate(streams):
+            collector.reset(place, derive_seed(self.trial.seed, "training", stream.number or 0))
+        return collector

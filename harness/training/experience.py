@@ -1,0 +1,75 @@
+"""The loops that turn a budget of steps into rollouts."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from harness.registry.errors import InputError
+from harness.rollout.behaviour import Behaviour
+from harness.rollout.collector import Collector, Stream
+from harness.rollout.inference import empty_rollout
+from harness.rollout.policy import Policy
+from harness.rollout.transitions import Rollout
+from harness.training.context import Context
+from harness.training.evaluation import EPISODE_CHUNK
+from harness.training.parallel_collector import ParallelCollector
+from harness.training.progress import StepCount
+
+
+class Experience:
+    def __init__(
+        self, context: Context, count: StepCount, rng: Callable[..., np.random.Generator], first_actor: int = 0
+    ) -> None:
+        self._context, self._count = context, count
+        self._streams = (Stream(rng("acting", number), number) for number in itertools.count(first_actor))
+
+    def rollouts(
+        self, behaviour: Policy | Behaviour, horizon: int, actors: int, *, processes: bool
+    ) -> Iterator[Rollout]:
+        if min(horizon, actors) < 1:
+            raise InputError(f"A rollout needs a horizon and actors of 1 or more, not {horizon} and {actors}.")
+        count, context = self._count, self._context
+        horizon = count.fitted(horizon, actors)
+        collector = self._collector(behaviour, horizon * actors, actors, processes=processes)
+        rollout, boundaries = collector.rollout, collector.rollout.cut.numpy()
+        while (left := count.left()) > 0:
+            if left < horizon * actors and (last := count.fitted(horizon, actors)) < horizon:
+                horizon, rollout = last, rollout.head(last * actors)
+            count.begin_rollout()
+            steps, episodes = collector.collect(horizon)
+            for episode in episodes:
+                context.history.add_episode(count.steps + episode.end, episode.total_reward, episode.length)
+            boundaries[horizon - 1 :: horizon] = 1
+            count.add(steps)
+            count.before_update()
+            yield rollout
+            count.after_update()
+
+    def episodes(self, behaviour: Policy | Behaviour, number: int) -> Iterator[Rollout]:
+        count, context = self._count, self._context
+        collector = self._collector(behaviour, EPISODE_CHUNK, 1, processes=False)
+        assert isinstance(collector, Collector)
+        while count.left() > 0:
+            count.begin_rollout()
+            finished: list[Rollout] = []
+            while len(finished) < number and (left := count.left()) > 0:
+                transitions, episode = collector.play_episode(left)
+                count.add(len(transitions.reward))
+                if episode:
+                    context.history.add_episode(count.steps, episode.total_reward, episode.length)
+                    finished.append(transitions)
+            count.before_update()
+            if finished:
+                yield Rollout.joined(finished)
+            count.after_update()
+
+    def _collector(
+        self, behaviour: Policy | Behaviour, size: int, actors: int, *, processes: bool
+    ) -> Collector | ParallelCollector:
+        context, streams = self._context, list(itertools.islice(self._streams, actors))
+        with context.clock.paused():
+            rollout = empty_rollout(behaviour, context.task.spaces, size)
+            if processes:
+                return ParallelCollector(context, behaviour, rollout, streams)
+            return context.collector(behaviour, rollout, streams)
