@@ -16,7 +16,7 @@ from harness.store.results import Results
 if TYPE_CHECKING:
     import pandas as pd
 
-    from harness.executor.policies import Policy
+    from harness.executor.policies import TrainedPolicy
     from harness.reporter.report import Report
 
 
@@ -73,7 +73,7 @@ def load_policy(
     *,
     results: Path | str = "results",
     experiment: Experiment | Path | str | None = None,
-) -> Policy:
+) -> TrainedPolicy:
     """By default the baseline's first. `experiment` is needed where the trial used your own code or options."""
     import harness.algorithms.presets  # noqa: F401 (defines the classes that records name)
     from harness.executor.policies import stored_policy

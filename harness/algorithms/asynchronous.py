@@ -30,7 +30,7 @@ class LogUniform(Config):
 
     def draw(self, run: Run, name: str) -> float:
         value = math.exp(run.rng(name).uniform(math.log(self.low), math.log(self.high)))
-        run.history.drawn[name] = value
+        run.record_draw(name, value)
         return value
 
 
@@ -108,7 +108,7 @@ class Asynchronous(Algorithm):
             own = optimizer.for_worker(share_averages=self.optimizer.startswith("shared"))
             rate = optimizer.first_rate
             replica = Replica(agent, own, lambda: rate * worker.remaining if self.anneal_learning_rate else rate)
-            worker.state.objects.append(replica)
+            worker._context.state.objects.append(replica)
             yield from work(worker, replica)
 
         run_workers(run, life, self.workers, self.mode)

@@ -38,7 +38,7 @@ class FittedCritic(Config):
         """Yields each batch for the policy's step, and then fits the values to it."""
         optimizer = Adam(agent.value_parameters(), self.learning_rate)
         scaler, shuffle = RewardScaler(gamma, 1), run.rng("minibatches")
-        run.state.objects += optimizer, scaler, shuffle
+        run._context.state.objects += optimizer, scaler, shuffle
 
         @run.compile
         def fit(rows: tuple[Tensor, Tensor]) -> None:

@@ -104,7 +104,7 @@ class Replay:
 
     def _end_episode(self, gamma: float, truncated: bool, last_observation: Any) -> None:
         if self._oldest >= self._complete > 0:
-            self._run.history.note("An episode filled the whole replay memory, and updates waited until it had ended.")
+            self._run.note("An episode filled the whole replay memory, and updates waited until it had ended.")
         stored, rows = self._stored, torch.arange(max(self._complete, self._oldest), self._added) % self.capacity
         stored.return_to_go[rows] = discounted_sums(stored.reward[rows], torch.zeros(len(rows)), gamma)
         stored.tail_weight[rows] = truncated * gamma ** torch.arange(len(rows), 0.0, -1)

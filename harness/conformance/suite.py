@@ -17,7 +17,7 @@ from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Env, Evaluation
 from harness.registry.trial import EngineName, Trial
 from harness.training.algorithm import Algorithm
-from harness.training.evaluation import global_generators
+from harness.training.generators import global_generators
 from harness.training.trial import Outcome, train
 
 

@@ -21,7 +21,7 @@ _SECONDS_A_WEIGHT_AND_ROW = 9e-11
 def trial_seconds(algorithm: Algorithm, agent: Agent, task: Task, steps: int, engine: EngineName) -> float:
     updates, rows = algorithm.workload()
     weights = _multiplications(agent, task)
-    acting = _SECONDS_TO_ACT_IN_TORCH + weights * 3e-11 if task.spaces.image or agent.greedy().recurrence else 0
+    acting = _SECONDS_TO_ACT_IN_TORCH + weights * 3e-11 if task.spaces.image else 0
     update = _SECONDS_AN_UPDATE[engine] + _SECONDS_A_WEIGHT_AND_ROW * weights * rows
     return START_UP_SECONDS + steps * (task.step_seconds + acting + updates * update)
 

@@ -1,13 +1,11 @@
 """A stored policy, loaded with its normaliser. No code is ever taken from the results folder."""
 
 import logging
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.torch
-import torch
 
 from harness.envs.native import agrees, native_step
 from harness.envs.task import Task
@@ -16,15 +14,13 @@ from harness.envs.wrapper_statistics import PREFIX
 from harness.executor.recorded import chosen, defining_file, task_today, trial_today
 from harness.nn.optimizers import flatten_weights
 from harness.registry.errors import InputError
-from harness.registry.experiment import Evaluation, Experiment
-from harness.rollout.torch_actor import new_actor
-from harness.rollout.transitions import Rollout
-from harness.store.records import Entry, Summary
-from harness.store.results import Results
-from harness.training.algorithm import Agent, Algorithm
+from harness.registry.experiment import Experiment
 from harness.registry.trial import Trial
 from harness.rollout.actor import Actor
 from harness.rollout.inference import Inference, empty_rollout
+from harness.store.records import Entry, Summary
+from harness.store.results import Results
+from harness.training.algorithm import Agent, Algorithm
 from harness.training.context import Context
 from harness.training.evaluation import Evaluator
 from harness.training.generators import global_generators

@@ -129,7 +129,11 @@ def _as_arrays(rollout: Rollout) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     hidden: tuple[Any, ...] = np.zeros((0, 0), np.float32), np.zeros(0, np.float32), np.zeros((0, 0), np.float32)
     if isinstance(before, Remembered):
         after.anew.fill_(1)
-        hidden, before, after = (before.state.numpy(), before.anew.numpy(), after.state.numpy()), before.seen, after.seen
+        hidden, before, after = (
+            (before.state.numpy(), before.anew.numpy(), after.state.numpy()),
+            before.seen,
+            after.seen,
+        )
     before, after = (one.numpy().reshape(size, -1).view(np.uint8) for one in (before, after))
     columns = before, action.numpy(), reward.numpy(), after, *(flag.numpy() for flag in flags)
     return (*columns, log_prob.numpy().reshape(size, -1)), hidden

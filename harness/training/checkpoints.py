@@ -22,7 +22,7 @@ from harness.compiler.program import MismatchError, Programs
 from harness.registry.errors import explain
 from harness.registry.fingerprint import digest, is_users
 from harness.training.clock import Clock
-from harness.training.evaluation import GlobalGenerators
+from harness.training.generators import GlobalGenerators
 from harness.training.history import History
 from harness.training.state import State, capture, has_state, restore
 

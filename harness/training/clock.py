@@ -1,7 +1,7 @@
 """A trial's clock, which stops for start-up, compiling and evaluation."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from numba.core import event
@@ -13,6 +13,8 @@ class Clock(event.Listener):
     def __init__(self) -> None:
         self._pauses = 1
         self._wall = self._cpu = 0.0
+        self.on_change: Callable[[bool], None] | None = None
+        """It is told True when the clock stops, and False when it starts again."""
 
     @property
     def seconds(self) -> float:
@@ -57,3 +59,5 @@ class Clock(event.Listener):
         self._pauses += pauses
         self._wall += wall - self.seconds
         self._cpu += cpu - self.cpu_seconds
+        if self.on_change and self._pauses == (pauses > 0):
+            self.on_change(pauses > 0)

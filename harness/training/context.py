@@ -64,9 +64,7 @@ class Context:
             )
         return inference
 
-    def collector(
-        self, behaviour: Policy | Behaviour, rollout: Rollout, streams: Sequence[Stream]
-    ) -> Collector:
+    def collector(self, behaviour: Policy | Behaviour, rollout: Rollout, streams: Sequence[Stream]) -> Collector:
         """Returns a collector for training, with its episodes begun. It is closed and checkpointed with the trial."""
         inference = self.inference(behaviour, batch_size(self.task, self.agent, len(streams)))
         collector = Collector(self.task, self.native, inference, rollout, streams)

@@ -71,7 +71,9 @@ def run_workers(run: Run, work: Callable[[Worker], Iterator[None]], count: int, 
             _interleave(context, progress, [start(number, context) for number in range(count)], steps)
         else:
             with context.clock.paused():  # the workers time themselves
-                run_in_processes(context, progress, [functools.partial(start, number) for number in range(count)], steps)
+                run_in_processes(
+                    context, progress, [functools.partial(start, number) for number in range(count)], steps
+                )
     finally:
         progress.steps = steps.total
 

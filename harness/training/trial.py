@@ -7,18 +7,18 @@ from typing import cast
 
 import torch
 
+from harness.envs.native import agrees, native_step
 from harness.envs.task import Task
 from harness.envs.wrapper_statistics import WrapperStatistics
 from harness.registry.trial import Trial
 from harness.rollout.transitions import DivergedError
 from harness.training.algorithm import Agent, Algorithm
 from harness.training.checkpoints import Checkpoints
-from harness.envs.native import agrees, native_step
 from harness.training.context import Context
 from harness.training.evaluation import Evaluator
 from harness.training.generators import global_generators
-from harness.training.progress import Progress
 from harness.training.history import History
+from harness.training.progress import Progress
 from harness.training.run import Run
 
 
@@ -78,7 +78,9 @@ def train(
         history.note("No weight changed, as happens when the budget ends within a warm-up, an episode or a batch.")
     history.timeline.append((run.steps, clock.seconds))
     times = clock.seconds, clock.cpu_seconds
-    return Outcome(agent, history, run.steps, *times, bool(context.native), divergence, context.workers, task.statistics)
+    return Outcome(
+        agent, history, run.steps, *times, bool(context.native), divergence, context.workers, task.statistics
+    )
 
 
 def _context(trial: Trial, task: Task) -> Context:

@@ -1,11 +1,11 @@
 import pytest
+from harness.rollout.layer_table import LayerTable
 from quick import quick
 from support import run, task_of
 
 from harness import SAC, Conformance, preset
 from harness.algorithms.presets import PRESETS as ALL_PRESETS
 from harness.envs.known_answers import Eventful
-from harness.rollout.layer_table import LayerTable
 
 ONE_A_FAMILY = {
     "ppo",

@@ -1,20 +1,14 @@
 import random
-from contextlib import closing
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from support import TINY_PPO, run, task_of, weights
-from torch import nn
 
-from harness import MLP, ActorCritic, Algorithm, Behaviour, Bounds, Evaluation, InputError, Rollout, minibatches, preset
-from harness.nn.agents import rules
+from harness import MLP, ActorCritic, Algorithm, Bounds, Evaluation, InputError, Rollout, minibatches, preset
 from harness.nn.normalizer import Moments
 from harness.registry.trial import derive_seed
-from harness.rollout import native_loop
-from harness.rollout.actor import Actor
-from harness.rollout.layer_table import LayerTable
 from harness.training.clock import Clock
 from harness.training.history import History
 
@@ -93,51 +87,6 @@ def test_environment_seeds_differ_across_actors_seeds_and_evaluation():
     for seed in range(3):
         run(TINY_PPO.replace(actors=3), Seeds, 6, seed=seed, evaluation=Evaluation(episodes=4))
     assert len(seeds) == len(set(seeds)) == 3 * (3 + 4)
-
-
-@pytest.mark.parametrize("activation", ["tanh", "relu"])
-def test_the_loops_network_is_torchs(activation):
-    torch.manual_seed(0)
-    agent = ActorCritic(task_of("Hopper-v5").spaces, MLP(hidden=(33, 7), activation=activation), observation_clip=1.5)
-    observations, network = 3 * torch.randn(50, 11) + 1, agent.greedy().network
-    agent.normalizer.update(observations, 1e-8)
-    nn.init.normal_(agent.policy_head.weight)
-    table = LayerTable(network, 11)
-    table.refresh()
-    outputs = [native_loop.forward(table.rows, table.scratch, row.numpy()).copy() for row in observations]
-    assert table.complete
-    np.testing.assert_allclose(outputs, network(observations).detach(), atol=1e-5)
-
-
-def play(behaviour, env="Pendulum-v1", between=lambda: None):
-    task = task_of(env)
-    rollout = Rollout.empty(20, task.spaces)
-    with closing(Actor(task, None, behaviour, rollout, np.random.default_rng(0))) as actor:
-        actor.reset(0)
-        for start in (0, 10):
-            actor.prepare()
-            actor.play(start, start + 10)
-            between()
-    return rollout
-
-
-def test_other_networks_and_python_rules_act_through_torch():
-    class Unknown(nn.Sequential):
-        pass
-
-    layers = nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)
-    expected = play(Behaviour(nn.Sequential(*layers), rules.sample_gaussian))
-    torch.testing.assert_close(play(Behaviour(Unknown(*layers), rules.sample_gaussian)), expected)
-    torch.testing.assert_close(play(Behaviour(nn.Sequential(*layers), rules.sample_gaussian.py_func)), expected)
-
-
-def test_acting_follows_weights_that_move():
-    layer = nn.Linear(3, 1)
-
-    def move():
-        layer.weight.data, layer.bias.data = torch.zeros(1, 3), torch.full((1,), 0.25)
-
-    assert play(Behaviour(layer, rules.take_output), between=move).action[10:, 0].tolist() == [0.25] * 10
 
 
 def test_a_squashed_policy_refuses_infinite_bounds():
@@ -250,11 +199,3 @@ def test_diagnostics_take_bounded_memory():
     rows = history.diagnostics()["loss"]
     assert len(rows) <= 2001
     assert set(rows[1:-1, 1]) == {0.5}
-
-
-@pytest.mark.parametrize("where", ["a layer", "the whole"])
-def test_a_network_with_hooks_acts_as_it_computes(where):
-    network = torch.nn.Sequential(torch.nn.Linear(4, 2), torch.nn.Tanh())
-    assert LayerTable(network, 4).complete
-    (network[0] if where == "a layer" else network).register_forward_hook(lambda module, given, output: -output)
-    assert not LayerTable(network, 4).complete

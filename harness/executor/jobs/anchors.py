@@ -17,7 +17,7 @@ from harness.registry.fingerprint import digest
 from harness.registry.trial import derive_seed
 from harness.store.records import Anchor
 from harness.store.results import Results, save
-from harness.training.evaluation import global_generators
+from harness.training.generators import global_generators
 
 # 1000 episodes; or where they are long, as many as fit in so many steps, and at least 10.
 _EPISODES, _STEPS, _STEPS_OF_IMAGES, _FEWEST_EPISODES = 1000, 100_000, 2500, 10
