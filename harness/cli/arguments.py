@@ -40,7 +40,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         return added
 
     command("list", "List the built-in experiments and the algorithm presets.")
-    show = command("show", "Show an experiment's variants, the trials done and missing, and the time needed.")
+    show = command("show", "Show an experiment's variants and missing trials, or a preset's hyperparameters.")
     run = command("run", "Run an experiment's missing trials and report on it.")
     train = command("train", "Run presets on environments, as an experiment without a file.")
     report = command("report", "Rebuild a report from stored trials, or make one from other tools' results.")
@@ -50,8 +50,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     pack = command("pack", "Put an experiment's summaries into its report's folder, which can then travel alone.")
     ui = command("ui", "Bring MLflow up to date and serve its UI on 127.0.0.1.")
 
-    for sub in (show, run):
-        sub.add_argument("experiment", help="a built-in's name, or the path of a .py file")
+    experiment = "a built-in experiment's name, or the path of a .py file"
+    show.add_argument("experiment", metavar="EXPERIMENT|PRESET", help=f"{experiment}; or a preset's name")
+    run.add_argument("experiment", help=experiment)
     _add_tuning(tune)
     for sub in (play, verify, pack):
         sub.add_argument("name", metavar="NAME", help="an experiment's folder within the results folder")

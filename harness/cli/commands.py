@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli.arguments import default_name, file_name, narrowing, split
+from harness.registry.errors import unknown
 from harness.registry.experiment import Experiment
 from harness.registry.loading import ExperimentFile, built_in_experiments, find_experiment
 from harness.store.results import Results
@@ -26,6 +27,22 @@ def _list(args: Namespace) -> bool:
 
 
 def _show(args: Namespace) -> bool:
+    from harness.algorithms.presets import PRESETS
+    from harness.cli.presets import check_options, show_preset
+
+    name, built_in = args.experiment, built_in_experiments()
+    if name in built_in or name.endswith(".py"):
+        _show_experiment(args)
+    elif name in PRESETS:
+        check_options(args)
+    else:
+        raise unknown("experiment or preset", name, [*built_in, *PRESETS, *map(str, Path().glob("*.py"))])
+    if name in PRESETS:  # after the experiment, if there is one of the same name
+        show_preset(name, args.set)
+    return True
+
+
+def _show_experiment(args: Namespace) -> None:
     from harness.executor.estimates import wall_seconds
     from harness.executor.work import Work
     from harness.reporter.sections.verdicts import too_few_seeds
@@ -38,7 +55,6 @@ def _show(args: Namespace) -> bool:
     )
     for warning in (*work.stale, *plan.manifest.notes, *too_few_seeds(plan.manifest)):
         output.console().print(warning, style="yellow", soft_wrap=True)
-    return True
 
 
 def _run(args: Namespace) -> bool:

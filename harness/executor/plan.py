@@ -13,13 +13,13 @@ from harness.executor.estimates import trial_bytes, trial_seconds
 from harness.executor.jobs.anchors import AnchorJob
 from harness.executor.jobs.trials import TrialJob
 from harness.executor.local.machine import gigabytes
-from harness.registry.config import Config, describe
+from harness.registry.config import Config
 from harness.registry.dependencies.config_code import ConfigCode
 from harness.registry.dependencies.surroundings import Surroundings
+from harness.registry.descriptions import describe_variants
 from harness.registry.errors import InputError, explain, unknown
 from harness.registry.experiment import Evaluation, Experiment
 from harness.registry.loading import ExperimentFile, files_of
-from harness.registry.notation import changes
 from harness.registry.settings import VARIABLES, find_compiler, seconds_from
 from harness.registry.trial import EngineName, Trial
 from harness.store.records import Entry, EnvEntry, Manifest
@@ -108,7 +108,7 @@ def make_plan(
         question=file.question if file else "",
         score=experiment.score,
         baseline=experiment.baseline_label,
-        variants={label: _changes(experiment, label) for label in experiment.variants},
+        variants=describe_variants(experiment),
         published=experiment.published,
         overrides=list(overrides),
         count_wins=experiment.count_wins,
@@ -180,11 +180,3 @@ class _WeightLimit(torch.overrides.TorchFunctionMode):
             if self.total > MAX_WEIGHTS:
                 raise InputError(f"its networks have over {MAX_WEIGHTS:,} weights, which is the limit.")
         return function(*args, **(kwargs or {}))
-
-
-def _changes(experiment: Experiment, label: str) -> str:
-    configs, baselines = (
-        {env.name: describe(experiment.config(name, env)) for env in experiment.envs}
-        for name in (label, experiment.baseline_label)
-    )
-    return changes(configs, baselines)

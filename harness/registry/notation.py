@@ -61,7 +61,11 @@ def differences(config: Any, baseline: Any, path: str = "") -> Iterator[str]:
 
 def changes(configs: dict[str, Any], baselines: dict[str, Any]) -> str:
     """The differences of described configs by environment, said once if they are the same in all."""
-    by_env = {env: ", ".join(differences(config, baselines[env])) for env, config in configs.items()}
+    return said_once({env: ", ".join(differences(config, baselines[env])) for env, config in configs.items()})
+
+
+def said_once(by_env: dict[str, str]) -> str:
+    """Returns the text that all environments share, or else each one's after its name."""
     if len(set(by_env.values())) == 1:
         return next(iter(by_env.values()))
     return "; ".join(f"on {env}: {settings}" for env, settings in by_env.items() if settings)

@@ -156,6 +156,8 @@ def _html(report: Report, figures: dict[str, Images]) -> str:
         each_run=each_run.STEM,
         images={stem: base64.b64encode(images["png"]).decode() for stem, images in figures.items() if images},
         failed=report.scores.runs.query("status != 'finished'").to_dict("records"),
+        # Imported runs have none, and another --baseline drops the stored ones.
+        has_differences=any(report.manifest.variants.values()) and not report.manifest.sources,
         most_variants=MOST_VARIANTS,
         diagnosed_envs=_DIAGNOSED_ENVS,
     )

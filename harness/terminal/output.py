@@ -58,7 +58,7 @@ def plan(plan: "Plan", missing: set[str], seconds: float, jobs: int) -> None:
     rows = [
         [
             label,
-            "(the baseline)" if label == manifest.baseline else changes or "none",
+            f"(the baseline) {changes}".rstrip() if label == manifest.baseline else changes or "none",
             f"{done[label]} of {asked[label]}",
         ]
         for label, changes in manifest.variants.items()

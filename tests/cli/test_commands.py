@@ -1,7 +1,10 @@
+import re
 from pathlib import Path
 
 import pytest
 
+from harness import Config
+from harness.algorithms.presets import PRESETS, Preset
 from harness.registry.loading import built_in_experiments
 
 FILES = {
@@ -51,6 +54,11 @@ experiment = Experiment(variants={'a': PPO()}, envs=make, steps=9)""",
         ("train ppo CartPole-v1 --set gamma=2", "PPO.gamma cannot be 2"),
         ("train ppo CartPole-v1 --set gamma", "FIELD=VALUE"),
         ("train ppo CartPole-v1 --set learning_rte=1", "Did you mean 'learning_rate'?"),
+        ("show pppo", "Did you mean 'ppo'?"),
+        ("show raises", "Did you mean 'raises.py'?"),
+        ("show ppo --seeds 2", "--seeds is for an experiment"),
+        ("show ppo --engine eager", "--engine is for an experiment"),
+        ("show ppo --set gamma=2", "PPO.gamma cannot be 2"),
         ("report quickstart", "holds no results"),
         ("ui", "holds no results"),
     ],
@@ -82,3 +90,52 @@ def test_show_gives_the_papers_table(harness):
     shown = harness("show", "ppo-objectives").stdout
     assert "objective.epsilon=0.3" in shown
     assert "231 missing" in shown
+
+
+def test_show_describes_a_users_subclass(harness):
+    Path("mine.py").write_text('''from harness import *
+class Mine(PPO):
+    """Stops [bold]early."""
+    def train(self, agent, run): ...
+experiment = Experiment(variants={"a": PPO(), "b": Mine(epochs=2)}, envs="CartPole-v1", steps=9)''')
+    shown = harness("show", "mine.py").stdout
+    assert 'Mine, epochs=2; Mine subclasses PPO and overrides train ("Stops [bold]early.")' in shown
+
+
+class Part(Config):
+    size: int = 1
+    """The number of [bold]units."""
+
+
+class Toy(Config):
+    rate: float = 0.1
+    """The step size."""
+    part: Part = Part()
+    """The one part."""
+
+
+def rows(shown):
+    return [re.split(r"\s{3,}", line.strip()) for line in shown.partition("─\n")[2].splitlines()]
+
+
+def test_show_gives_a_presets_hyperparameters_as_set(harness, monkeypatch):
+    monkeypatch.setitem(PRESETS, "toy", Preset(Toy(rate=0.5), "A toy."))
+    Path("toy.py").touch()
+    done = harness("show", "toy", "--set", "part.size=2")
+    assert rows(done.stdout) == [
+        ["rate", "0.5", "The step size."],
+        ["part", "Part", "The one part."],
+        ["part.size", "2 (preset: 1)", "The number of [bold]units."],
+    ]
+    assert "`harness show toy.py`" in done.stderr
+
+
+def test_show_gives_both_where_a_preset_has_an_experiments_name(harness, monkeypatch):
+    monkeypatch.setitem(PRESETS, "quickstart", Preset(Toy(), "A toy."))
+    shown = harness("show", "quickstart", "--envs", "CartPole-v1").stdout
+    assert shown.index("15 missing") < shown.index("The step size.")
+
+
+def test_show_lists_every_field_of_every_preset(harness):
+    for name, preset in PRESETS.items():
+        assert {path for path, _ in preset.config.leaves()} <= {row[0] for row in rows(harness("show", name).stdout)}

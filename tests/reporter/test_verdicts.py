@@ -7,6 +7,7 @@ import scipy.stats
 from stored import CRASHED, diverged, store
 
 from harness import load_results
+from harness.importing.assembly import rescored
 from harness.reporter.report import build_report, write_report
 from harness.reporter.runs import Runs
 from harness.reporter.stats import significance
@@ -156,3 +157,23 @@ def test_the_methods_give_the_settings_of_other_algorithms_than_the_baselines():
         "The differences from it were: own (epochs=3); unrun (SAC). "
         "q was DQN(gamma=0.9). The differences from it were: near (gamma=0.5); mixed (on F: gamma=0.7)."
     ) in build_report(results, Runs.load(results, "study")).methods
+
+
+def test_reports_describe_users_subclasses():
+    def runs(name):
+        return {"E": [{"score": score, "algorithm": {"class": name, "gamma": 0.9}} for score in (1, 2)]}
+
+    changes = {"base": "Mine subclasses PPO", "other": 'Other, gamma=0.9; Other subclasses DQN ("<b>Odd.")'}
+    results = store({"base": runs("Mine"), "other": runs("Other")}, {"E": 0}, variants=changes)
+    report = write_report(results, "study")
+    assert (
+        "The baseline, base, was Mine(gamma=0.9). Mine subclasses PPO. "
+        f"The differences from it were: other ({changes['other']}). other was Other(gamma=0.9)."
+    ) in report.methods
+    assert list(report.tables()["verdicts"]["change"]) == [changes["other"]]
+    page = (report.folder / "report.html").read_text()
+    assert "the baseline: <code>Mine subclasses PPO</code>" in page
+    assert "<b>" not in page
+
+    write_report(results, rescored(results.manifest("study"), {}, "other"))
+    assert "<code>not recorded</code>" in (report.folder / "report.html").read_text()

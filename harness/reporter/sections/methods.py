@@ -1,5 +1,6 @@
 """A paragraph for a paper's methods section, from the records alone."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -37,15 +38,23 @@ def _settings(runs: Runs) -> Iterator[str]:
     differing: dict[str, dict[str, str]] = {manifest.baseline: {}}
     firsts: dict[tuple[str, ...], str] = {}
     for label, change in manifest.variants.items():
-        # Of a variant with another algorithm, the manifest has only that algorithm's name.
-        if {config["class"] for config in configs[label].values()} != {change}:
+        if label == manifest.baseline:
+            continue
+        # The text of a variant with another algorithm starts with that class's name. A built-in's has nothing more.
+        algorithm = re.split("[,;]", change)[0]
+        has_own_algorithm = {config["class"] for config in configs[label].values()} == {algorithm}
+        if not has_own_algorithm or change != algorithm:
             differing[manifest.baseline][label] = change
-        elif (first := firsts.setdefault((change, *configs[label]), label)) == label:
+        if not has_own_algorithm:
+            continue
+        if (first := firsts.setdefault((algorithm, *configs[label]), label)) == label:
             differing[label] = {}
         else:
             differing[first][label] = changes(configs[label], configs[first]) or "none"
     for first, others in differing.items():
         yield from _in_full(f"The baseline, {first}," if first == manifest.baseline else first, configs.get(first, {}))
+        if first == manifest.baseline and (own_classes := manifest.variants.get(first)):
+            yield f"{own_classes}."
         if listed := [f"{label} ({change})" for label, change in others.items() if change]:
             yield f"The differences from it were: {'; '.join(listed)}."
 

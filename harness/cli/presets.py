@@ -1,0 +1,54 @@
+"""`harness show PRESET`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from harness.algorithms.presets import PRESETS
+from harness.registry.config import Config, describe
+from harness.registry.errors import InputError
+from harness.registry.hyperparameters import hyperparameters
+from harness.registry.notation import parse_settings, spell
+from harness.terminal import output
+
+_OPTIONS_OF_EXPERIMENTS = {
+    **dict.fromkeys(("envs", "variants", "seeds", "steps", "jobs", "name")),
+    "engine": "auto",
+    "device": "cpu",
+}
+
+
+def check_options(args: Namespace) -> None:
+    """Refuses the options that a preset would ignore."""
+    for option, default in _OPTIONS_OF_EXPERIMENTS.items():
+        if getattr(args, option) != default:
+            raise InputError(f"--{option} is for an experiment, and {args.experiment} is a preset. It takes --set.")
+
+
+def show_preset(name: str, assignments: list[str]) -> None:
+    """Prints the preset's hyperparameters, with the values that `--set` gives them."""
+    preset = PRESETS[name]
+    config, defaults = preset.config.replace(parse_settings(assignments)), dict(preset.config.leaves())
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("Hyperparameter", no_wrap=True)
+    table.add_column("Value", overflow="fold", max_width=20)
+    table.add_column("Meaning", overflow="fold")
+    for path, value, meaning in hyperparameters(config):
+        shown = Text(_spelled(value))
+        if path in defaults and (default := _spelled(defaults[path])) != shown.plain:
+            shown = Text.assemble((shown.plain, "bold"), (f" (preset: {default})", "dim"))
+        table.add_row(path, shown, meaning)
+    out = output.console()
+    out.print(name, style="bold")
+    out.print(f"{preset.summary} It is a config of the class {type(config).__name__}.\n")
+    out.print(table)
+    if Path(f"{name}.py").is_file():
+        output.remark(f"\nThat is the preset. For the file in this folder, run `harness show {name}.py`.")
+
+
+def _spelled(value: object) -> str:
+    """Returns the value as `--set` takes it. A nested config's fields have rows of their own."""
+    return type(value).__name__ if isinstance(value, Config) else spell(describe(value))
