@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from harness.compiler.arguments import Arguments
-from harness.compiler.codegen import generate
-from harness.compiler.effects import NOT_THE_SAME, Effects
-from harness.compiler.executable import Executable
-from harness.compiler.floats import USES_A_FLOAT, FloatArithmetic
-from harness.compiler.fusion import fuse
-from harness.compiler.guards import Guards, TensorGuard
+from harness.compiler.codegen.executable import Executable
+from harness.compiler.codegen.fusion import fuse
+from harness.compiler.codegen.source import generate
+from harness.compiler.guards.kinds import Guards, TensorGuard
+from harness.compiler.guards.reads import Reads
 from harness.compiler.ir import UncompilableError
 from harness.compiler.lines import traced, users_line_in
-from harness.compiler.reads import Reads
-from harness.compiler.recording import record, tensors_in
+from harness.compiler.tracing.effects import NOT_THE_SAME, Effects
+from harness.compiler.tracing.floats import USES_A_FLOAT, FloatArithmetic
+from harness.compiler.tracing.recording import record, tensors_in
 from harness.registry.fingerprint import digest
 
 OTHER_RESULT = "its compiled form gave another result than torch did"

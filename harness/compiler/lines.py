@@ -19,6 +19,11 @@ def passed_on(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
     return function(*args, **kwargs)
 
 
+def is_compilers(frame: FrameType) -> bool:
+    """Whether the frame runs the compiler's own code."""
+    return str(frame.f_globals.get("__name__")).startswith(f"{__package__}.")
+
+
 def users_line(frame: FrameType | None) -> str | None:
     """The innermost line of the user's from this frame outwards, within the traced function."""
     while frame and frame.f_code is not traced.__code__:

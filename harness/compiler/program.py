@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from harness.compiler.arguments import Arguments
 from harness.compiler.compilation import OTHER_RESULT, Compilation, inputs_of
-from harness.compiler.effects import Effects
-from harness.compiler.floats import USES_A_FLOAT
-from harness.compiler.guards import TensorGuard
+from harness.compiler.guards.kinds import TensorGuard
+from harness.compiler.guards.reads import Reads
 from harness.compiler.ir import UncompilableError
 from harness.compiler.lines import first_line, traced
-from harness.compiler.reads import Reads
-from harness.compiler.recording import is_watched, tensors_in
+from harness.compiler.tracing.effects import Effects
+from harness.compiler.tracing.floats import USES_A_FLOAT
+from harness.compiler.tracing.recording import is_watched, tensors_in
 from harness.process.children import TrialSignal
 
 _MAX_BUILDS, _MAX_REBUILDS = 8, 3

@@ -11,10 +11,11 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
 
 from harness import Adam, Clip
-from harness.compiler import builds, rewrites
+from harness.compiler import builds
 from harness.compiler.compilation import Compilation
+from harness.compiler.lowering import rewrites
 from harness.compiler.program import MismatchError, Program
-from harness.compiler.recording import record
+from harness.compiler.tracing.recording import record
 
 
 def compiled(function):

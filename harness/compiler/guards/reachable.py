@@ -38,9 +38,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.compiler import guards
-from harness.compiler.bytecode import WHOLE
-from harness.compiler.guards import Guard
+from harness.compiler.guards import kinds
+from harness.compiler.guards.bytecode import WHOLE
+from harness.compiler.guards.kinds import Guard
 from harness.compiler.ir import UncompilableError
 from harness.registry.config import Config
 from harness.registry.fingerprint import is_users
@@ -130,13 +130,13 @@ class Reachable:
     def __init__(self) -> None:
         self.guards: dict[Guard, Path] = {}
         self._seen: dict[Any, Any] = {}  # holds each, so that its id is not reused
-        self._absent: dict[int, guards.AbsenceGuard] = {}
+        self._absent: dict[int, kinds.AbsenceGuard] = {}
         self._owners: dict[int, _Owner] = {}
         self._attributes: dict[tuple[str, Any, bool], None] = {}
         self._cells: dict[str, list[Any]] = defaultdict(list)
         self._closure_keys: dict[str, set[Any]] = defaultdict(set)
         self._uncached: list[tuple[dict[str, Any], str, Path]] = []
-        self._is_open, self._no_hooks = False, guards.NoHooksGuard()
+        self._is_open, self._no_hooks = False, kinds.NoHooksGuard()
 
     def use_global(self, variables: dict[str, Any], name: str, key: Any) -> None:
         self._item(_Namespace(variables, not is_users(variables.get("__name__"))), name, Path("").then(name), key)
@@ -147,7 +147,7 @@ class Reachable:
             for cell in list(self._cells[name]):
                 self._cell(cell, name, key)
 
-    def use_attribute(self, name: str, key: Any, of: Any = guards.MISSING, *, by_library: bool = False) -> None:
+    def use_attribute(self, name: str, key: Any, of: Any = kinds.MISSING, *, by_library: bool = False) -> None:
         """Of one object, or where that is not known, of every object. A library's code leads into no module."""
         if owner := self._owners.get(id(of)) or (isinstance(of, tuple) and self._owners.get(id(type(of)))):
             self._attribute(owner, name, key, by_library=by_library)
@@ -245,7 +245,7 @@ class Reachable:
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         if is_stateless(function.__globals__.get("__name__")):
             # A library's decorator leads to the functions that it wraps. The rest, such as a cache, is its own affair.
-            wrapped = [guards.AttributeGuard(cell, "cell_contents").value for _, cell in cells]
+            wrapped = [kinds.AttributeGuard(cell, "cell_contents").value for _, cell in cells]
             self._reach_all(filter(callable, [*wrapped, *vars(function).get("registry", {}).values()]), path)
         else:
             for name, cell in cells:
@@ -260,20 +260,20 @@ class Reachable:
         if isinstance(value, Tensor):
             if value.grad_fn is not None:
                 raise UncompilableError(f"it uses `{path.text}`, whose gradient leads outside the function")
-            self.guard(guards.TensorGuard(value), path)
+            self.guard(kinds.TensorGuard(value), path)
             if value.requires_grad and value._backward_hooks is None:
-                self._guard_no_hooks(guards.AttributeGuard(value, "_backward_hooks"), path)
+                self._guard_no_hooks(kinds.AttributeGuard(value, "_backward_hooks"), path)
             elif value.requires_grad:
                 self._slot(value, "_backward_hooks", path)
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             if value.nbytes > _MAX_ARRAY_BYTES:
                 raise UncompilableError(f"it reads `{path.text}`, an array too large to check; make it a tensor")
-            self.guard(guards.ArrayGuard(value), path)
+            self.guard(kinds.ArrayGuard(value), path)
         elif isinstance(value, MappingProxyType):
             self._reach_all(gc.get_referents(value), path)
         elif isinstance(value, (*_COLLECTIONS, tuple, frozenset)):
             if isinstance(value, _COLLECTIONS):
-                self.guard(guards.ContentsGuard(value), path)
+                self.guard(kinds.ContentsGuard(value), path)
             for key, item in list(dict.items(value) if isinstance(value, dict) else enumerate(value)):
                 self.reach(key, path)
                 self.reach(item, path.at(key))
@@ -343,7 +343,7 @@ class Reachable:
         if name not in items:
             if not is_library:
                 if id(items) not in self._absent:
-                    self._absent[id(items)] = guards.AbsenceGuard(items)
+                    self._absent[id(items)] = kinds.AbsenceGuard(items)
                     self.guard(self._absent[id(items)], path)
                 self._absent[id(items)].keys.add(name)
                 self._absent[id(items)].is_lasting |= can_hide
@@ -351,19 +351,19 @@ class Reachable:
         value = items[name]
         if _HOOKS.fullmatch(name) and type(value) is OrderedDict and not value:
             if self._is_new((id(items), name), items):
-                self._guard_no_hooks(guards.ItemGuard(items, name), path)
-                self._guard_no_hooks(guards.ContentsGuard(value), path)
+                self._guard_no_hooks(kinds.ItemGuard(items, name), path)
+                self._guard_no_hooks(kinds.ContentsGuard(value), path)
             return
         is_code = isinstance(value, ModuleType) or callable(value) or hasattr(type(value), "__get__")
         if not (is_library and is_code and not isinstance(value, nn.Module)) and self._is_new((id(items), name), items):
-            self.guard(guards.ItemGuard(items, name), path)
+            self.guard(kinds.ItemGuard(items, name), path)
         self.reach(value, path, key)
 
     def _cell(self, cell: Any, name: str, key: Any) -> None:
         self._slot(cell, "cell_contents", Path("").then(name), key)
 
     def _slot(self, owner: Any, name: str, path: Path, key: Any = WHOLE) -> None:
-        guard = guards.AttributeGuard(owner, name)
+        guard = kinds.AttributeGuard(owner, name)
         if self._is_new((id(owner), name), owner):
             self.guard(guard, path)
         self.reach(guard.value, path, key)

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from harness.compiler import elementwise
 from harness.compiler.ir import C_TYPES, Block, Loop, Product, Statement, UncompilableError, View, memory_of
+from harness.compiler.lowering import elementwise
 
 Arguments = dict[str, Any]
 _LONG_SUM = 1 << 13

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from harness.compiler.ir import UncompilableError, memory_of
 from harness.compiler.lines import passed_on, users_line
-from harness.compiler.recording import READS_A_VALUE, VALUE_READERS, DispatchMode, leaves_torch, tensors_in
+from harness.compiler.tracing.recording import READS_A_VALUE, VALUE_READERS, DispatchMode, leaves_torch, tensors_in
 
 NOT_THE_SAME = "it does not do the same on every call, though nothing that it is known to read has changed"
 

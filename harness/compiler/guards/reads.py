@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from harness.compiler.bytecode import WHOLE, Use, uses_by_line
-from harness.compiler.guards import MISSING, AbsenceGuard, Guard, ModeGuard
+from harness.compiler.guards.bytecode import WHOLE, Use, uses_by_line
+from harness.compiler.guards.kinds import MISSING, AbsenceGuard, Guard, ModeGuard
+from harness.compiler.guards.reachable import Path, Reachable, is_stateless
 from harness.compiler.ir import UncompilableError
-from harness.compiler.lines import passed_on, traced, users_line
-from harness.compiler.reachable import Path, Reachable, is_stateless
+from harness.compiler.lines import is_compilers, passed_on, traced, users_line
 from harness.registry.dependencies.recording import InputRecorder
 from harness.registry.fingerprint import is_users
 
@@ -119,7 +119,7 @@ class Reads:
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
         caller, code = frame.f_back, frame.f_code
-        if self._is_busy or self.obstacle or not caller or frame.f_globals.get("__package__") == __package__:
+        if self._is_busy or self.obstacle or not caller or is_compilers(frame):
             return None
         # A trial's recorder of inputs stands between the code and its modules and variables, and is no part of it.
         if frame.f_globals.get("__name__") == InputRecorder.__module__:

@@ -13,9 +13,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.compiler.ir import Block, Statement, UncompilableError
-from harness.compiler.lowering import Lowering
-from harness.compiler.rewrites import REWRITES, one_hot
-from harness.compiler.tripwire import gradient_tripwire
+from harness.compiler.lowering.primitives import Lowering
+from harness.compiler.lowering.rewrites import REWRITES, one_hot
+from harness.compiler.tracing.tripwire import gradient_tripwire
 
 READS_A_VALUE = "it reads a tensor's value in Python (by `if`, `float()`, `.item()` or NumPy)"
 VALUE_READERS = ("_local_scalar_dense", "equal", "is_nonzero")

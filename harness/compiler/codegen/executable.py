@@ -9,9 +9,9 @@ from typing import Any
 from torch import Tensor
 
 from harness.compiler.builds import build
-from harness.compiler.codegen import Source
+from harness.compiler.codegen.source import Source
 from harness.compiler.ir import UncompilableError
-from harness.compiler.recording import Recording
+from harness.compiler.tracing.recording import Recording
 
 _ERRORS = (IndexError, "An index is out of range"), (RuntimeError, "An integer is divided by zero")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.compiler.fusion import Group
+from harness.compiler.codegen.fusion import Group
 from harness.compiler.ir import Block, Loop, Product, View
 
 _HEADER = Path(__file__).with_name("kernels.h")

@@ -1,0 +1,1 @@
+"""From statements to a C++ function that can be called."""

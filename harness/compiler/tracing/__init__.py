@@ -1,0 +1,1 @@
+"""Watching the torch operations of a call: for their effects, and to record them."""
