@@ -22,14 +22,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Frames:
-    """An experiment's results. All but `curves` are as in the CSV files of those names."""
+    """An experiment's results as pandas frames, which `run_experiment` and `load_results` return.
+
+    The first four have the columns of the report's CSV files of the same names.
+    """
 
     runs: pd.DataFrame
+    """A row for each trial that has a record, with its variant, environment, seed, status and scores."""
     table: pd.DataFrame
+    """A row for each variant, with the mean, IQM, median and optimality gap of its normalized scores, and intervals."""
     anchors: pd.DataFrame
+    """A row for each environment, with the returns that are normalized to 0 (`random`) and 1 (`best`)."""
     verdicts: pd.DataFrame
+    """The comparison of each variant with the baseline. It is empty if there is nothing to compare."""
     curves: pd.DataFrame
+    """The learning curves, in the columns `variant`, `env`, `seed`, `step` and `return`."""
     notes: list[str]
+    """The report's warnings, such as which trials crashed and why."""
 
 
 def run_experiment(
@@ -44,7 +53,28 @@ def run_experiment(
     cluster: str | None = None,
     fresh: bool = False,
 ) -> Frames:
-    """As `harness run`. A trial that crashes raises nothing: it is in `runs` and `notes`, with its cause."""
+    """Trains the experiment's missing trials, then writes and prints its report, as `harness run` does.
+
+    It works in a script without a `__main__` guard, and in a notebook. A trial that crashes raises nothing: it is in
+    `runs` and `notes`, with its cause.
+
+    Args:
+        experiment: An `Experiment`, the path of a file that defines one, or the name of a built-in one.
+        name: The name of its report. The default is the file's name, or else "experiment".
+        results: The results folder. Trials that it already holds are reused.
+        jobs: How many cores to use. The default is all that are available.
+        engine: Whether acting and updates are compiled. "auto" compiles from 5,000 steps, given a C++ compiler.
+        device: "cpu", or "cuda" to train networks for images on a GPU.
+        mlflow: Whether the results are also logged to MLflow.
+        cluster: The address of a Dask scheduler to run the trials on, or "local" to start one here.
+        fresh: Whether to train again the trials that are already done.
+
+    Returns:
+        The results, as pandas frames.
+
+    Raises:
+        InputError: If the experiment or an argument cannot be used. The message names the cause.
+    """
     from harness.execution import execute
     from harness.executor.plan import make_plan
 
@@ -57,7 +87,18 @@ def run_experiment(
 
 
 def load_results(name: str, *, results: Path | str = "results") -> Frames:
-    """It writes nothing."""
+    """Reads the results of an experiment that has been run, wholly or in part. It trains and writes nothing.
+
+    Args:
+        name: The name of the experiment's report.
+        results: The results folder.
+
+    Returns:
+        The results, as pandas frames.
+
+    Raises:
+        InputError: If the folder has no experiment of that name.
+    """
     from harness.reporter.report import build_report
     from harness.reporter.runs import Runs
 
@@ -74,7 +115,24 @@ def load_policy(
     results: Path | str = "results",
     experiment: Experiment | Path | str | None = None,
 ) -> TrainedPolicy:
-    """By default the baseline's first. `experiment` is needed where the trial used your own code or options."""
+    """Loads the final policy of one finished trial. No code is ever taken from the results folder.
+
+    Args:
+        name: The name of the experiment's report.
+        variant: The variant's label. The default is the baseline.
+        env: The environment's name. The default is the first.
+        seed: The trial's seed. The default is the first.
+        results: The results folder.
+        experiment: The experiment, or the path of its file. It is needed if the trial used your own classes, or an
+            environment with options or a wrapper.
+
+    Returns:
+        A greedy policy. Call it with a raw observation to get an action for `env.step`. It also has `make_env()`,
+        `reset()`, `evaluate(episodes)`, `film(path)` and the torch module `agent`.
+
+    Raises:
+        InputError: If there is no such finished trial, or if it needs `experiment` and that is not given.
+    """
     import harness.algorithms.presets  # noqa: F401 (defines the classes that records name)
     from harness.executor.policies import stored_policy
 

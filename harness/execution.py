@@ -23,7 +23,7 @@ from harness.tracking.mirror import Mirror, MirrorError
 def execute(
     plan: Plan, results: Results, jobs: int | None, cluster: str | None, *, mlflow: bool, fresh: bool = False
 ) -> tuple[Report, int]:
-    """The report, which it prints too, and the number of crashes."""
+    """Runs what is missing and prints the report. Returns that report and the number of crashes."""
     work = Work(plan, results, fresh=fresh)
     if cluster is None:  # before the manifest of an earlier report is replaced
         check_this_machine(work.missing)

@@ -1,4 +1,4 @@
-"""`harness tune`: a search, and then its winners against the untuned settings as an ordinary experiment."""
+"""`harness tune`: a search, and then its winners against the untuned hyperparameters as an ordinary experiment."""
 
 from argparse import Namespace
 from dataclasses import replace
@@ -69,12 +69,12 @@ def tune(args: Namespace) -> bool:
     results.save_manifest(Work(final, results).current.manifest)
     save(winner.path, source)
     _, crashes = execute(final, results, args.jobs, args.cluster, mlflow=not args.no_mlflow)
-    output.remark(f"The tuned settings, as an experiment: {output.shortest(winner.path)}")
+    output.remark(f"The tuned hyperparameters, as an experiment: {output.shortest(winner.path)}")
     return not crashes
 
 
 def _subject(args: Namespace) -> tuple[Experiment, str, ExperimentFile | None, str]:
-    """The untuned experiment, the expression that makes it, its file if it has one, and its name."""
+    """Returns the untuned experiment, the expression that makes it, its file if it has one, and its name."""
     if args.on is None:
         try:
             file = find_experiment(args.subject)

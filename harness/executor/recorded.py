@@ -16,7 +16,7 @@ NEEDS_FILE = "Give the file that defines the experiment, with --file."
 
 
 def chosen(manifest: Manifest, variant: str | None, env: str | None, seed: int | None) -> list[Entry]:
-    """The baseline's come first."""
+    """Returns the entries that match, with the baseline's first."""
     entries = sorted(manifest.entries, key=lambda entry: entry.variant != manifest.baseline)
     for field, wanted in (("variant", variant), ("env", env), ("seed", seed)):
         if wanted is not None:
@@ -27,13 +27,13 @@ def chosen(manifest: Manifest, variant: str | None, env: str | None, seed: int |
 
 
 def defining_file(manifest: Manifest) -> ExperimentFile | None:
-    """Only if it is one of ours."""
+    """Returns the experiment's file if that is a built-in one."""
     name = manifest.built_in
     return find_experiment(name) if name and name in built_in_experiments() else None
 
 
 def task_today(name: str, identity: dict[str, Any], experiment: Experiment | None, typed_env: str | None) -> Task:
-    """A module is imported only if the user has just typed its name."""
+    """Returns a record's task. It imports a module only if the user has just typed its name."""
     env = next((env for env in experiment.envs if env.name == name), None) if experiment else None
     if env is None and name.endswith(f":{identity['id']}"):
         if name != typed_env:
@@ -51,7 +51,7 @@ def task_today(name: str, identity: dict[str, Any], experiment: Experiment | Non
 
 
 def trial_today(entry: Entry, summary: Summary, task: Task, experiment: Experiment | None) -> Trial:
-    """With the recorded settings, and the code that is here now."""
+    """Returns the trial with its recorded hyperparameters and the code that is here now."""
     recorded = summary.trial
     # The variant's own classes come last, and so win over any others of their names.
     labels = sorted(experiment.variants, key=lambda label: label == entry.variant) if experiment else []

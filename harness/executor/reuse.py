@@ -25,7 +25,7 @@ class Finder:
     results: Results
     present: PresentInputs
     reasons: dict[str, str] = field(default_factory=dict)
-    """By the key that a job has moved on to, why it did."""
+    """Why a job has a new key, by that key."""
     trusted: set[str] = field(default_factory=set)
     """The inputs that packed records have read, and that are not here to compare."""
 

@@ -11,7 +11,7 @@ from filelock import BaseFileLock, Timeout
 from harness.executor.jobs.context import Context
 from harness.executor.jobs.kinds import Event, Job
 from harness.executor.jobs.trials import TrialJob
-from harness.executor.local.runner import News
+from harness.executor.local.runner import Message
 from harness.process.locks import file_lock
 from harness.store.files import WriteError, naming
 from harness.store.results import Results
@@ -20,14 +20,14 @@ POLL_SECONDS = 1
 _MOST_LOSSES = 3
 
 
-class Room(NamedTuple):
-    """What a machine has for jobs."""
+class Resources(NamedTuple):
+    """The cores and the bytes of memory that a machine has for jobs."""
 
     cores: int
     memory: int
 
-    def takes(self, job: Job, beside: Sequence[Job]) -> bool:
-        """A job that needs more than there is runs alone."""
+    def can_fit(self, job: Job, beside: Sequence[Job]) -> bool:
+        """Says whether the job fits beside the others. One that needs more than there is runs alone."""
         cores, memory = sum(one.cores for one in (job, *beside)), sum(one.memory for one in (job, *beside))
         return not beside or (cores <= self.cores and memory <= self.memory)
 
@@ -37,7 +37,7 @@ def needs_gpu(jobs: Iterable[Job]) -> bool:
 
 
 class Scheduler(ABC):
-    """Leaving it, or the end of this process by any means, ends every job."""
+    """Runs jobs. Leaving it as a context, or the end of this process by any means, ends them all."""
 
     def __init__(self, context: Context, results: Results) -> None:
         self._context, self._results = context, results
@@ -59,8 +59,8 @@ class Scheduler(ABC):
     def _start(self, job: Job) -> None: ...
 
     @abstractmethod
-    def _listen(self) -> Iterable[tuple[Job, News]]:
-        """Waits for news, for `POLL_SECONDS` at most."""
+    def _listen(self) -> Iterable[tuple[Job, Message]]:
+        """Waits for messages, for `POLL_SECONDS` at most."""
 
     @abstractmethod
     def _stop(self) -> None: ...
@@ -74,9 +74,10 @@ class Scheduler(ABC):
             claim.release()
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Event]:
-        """Anchors go first, so that an unfinished experiment has normalized scores.
+        """Runs the jobs, and yields what happens to them.
 
-        Then the widest, and of those the longest, so that the last to end is a short one.
+        Anchors go first, so that an unfinished experiment has normalized scores. Then come the jobs with most
+        processes, and of those the longest, so that the last to end is a short one.
         """
         waiting = deque(sorted(jobs, key=lambda job: (not job.is_anchor, -job.cores, -job.seconds)))
         self._prepare(waiting)

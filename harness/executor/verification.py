@@ -45,7 +45,7 @@ class Check:
 def plan_checks(
     results: Results, entries: Sequence[Entry], experiment: Experiment | None, typed_env: str | None, most: int | None
 ) -> tuple[list[Check], list[str]]:
-    """And a line for each trial that cannot be checked."""
+    """Returns the checks to run, and a line for each trial that cannot be checked."""
     checks, passed_over = [], []
     tasks: dict[str, Task] = {}
     for entry in entries:

@@ -23,7 +23,7 @@ class TrialSignal(Exception):
 class _Failure(NamedTuple):
     cause: str
     kind: type[Exception] | None
-    """Its class, if the trial's caller acts on that."""
+    """The error's class, if the trial's caller acts on that."""
 
 
 class Child:
@@ -64,7 +64,7 @@ class Child:
         return message
 
     def check(self) -> None:
-        """Its own children may hold the pipe open after it has died."""
+        """Raises if the child has died. The pipe does not show that while the child's own children hold it open."""
         if not self._process.is_alive() and not self.connection.poll():
             raise self._death()
 

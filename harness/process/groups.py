@@ -16,11 +16,11 @@ class ProcessGroup:
         )
 
     def start(self, command: list[str], **options: Any) -> "subprocess.Popen[Any]":
-        """Being of another group, it does not get the terminal's Ctrl-C."""
+        """Starts a process in the group, where it does not get the terminal's Ctrl-C."""
         return subprocess.Popen(command, process_group=self._leader.pid, **{"stdin": subprocess.DEVNULL, **options})
 
     def join(self) -> None:
-        """In a fork of the process that made it."""
+        """Moves this process into the group. It must be a fork of the one that made the group."""
         assert self._leader.stdin is not None
         os.setpgid(0, self._leader.pid)
         self._leader.stdin.close()

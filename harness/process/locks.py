@@ -10,7 +10,7 @@ LEASE_SECONDS = 30
 
 
 def file_lock(path: Path) -> BaseFileLock:
-    """The system releases it when its holder dies. Where there is no `flock`, it is a lease that the holder renews.
+    """Returns a lock that is released when its holder dies. Without `flock`, it is a lease that the holder renews.
 
     filelock's own substitute there is a marker that only its own host can tell to be stale. Keep the lock between
     tries, since a lease has expired once this object has seen it go unrenewed for `LEASE_SECONDS`.

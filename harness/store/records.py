@@ -13,7 +13,7 @@ It is in no key, so stored trials still count as done, although they no longer r
 
 Status = Literal["finished", "diverged", "crashed"]
 Key = Annotated[str, Field(pattern=r"^[\w-]*$")]
-"""It is part of a path."""
+"""A key is part of a path, and so holds no separator."""
 
 
 class Record(BaseModel):
@@ -68,7 +68,7 @@ class Summary(Record):
 
     @property
     def eval_score(self) -> float | None:
-        """That of the final policy, which a diverged run does not have."""
+        """The final policy's mean return in evaluation, which a diverged run does not have."""
         return self.evaluations[-1][1] if self.status == "finished" and self.evaluations else None
 
 
@@ -111,7 +111,7 @@ class Candidate(BaseModel):
     state: Literal["complete", "pruned"]
     value: float
     second_value: float | None
-    """On further seeds, if it was among the best."""
+    """Its value on further seeds, if it was among the best."""
     settings: dict[str, Any]
 
 

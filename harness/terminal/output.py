@@ -92,7 +92,7 @@ def report(report: "Report") -> None:
 
 
 def _fitting(table: "Table", width: int) -> Iterator[list[int]]:
-    """Groups of columns that fit side by side, each with the labels, since a wrapped number is easy to misread."""
+    """Yields groups of columns that fit side by side, each with the labels, since a wrapped number misleads."""
     widths = [max(map(cell_len, column)) + 3 for column in zip(table.header, *table.rows, *table.footer, strict=True)]
     group = [0]
     for column in range(1, len(widths)):

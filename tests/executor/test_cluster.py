@@ -18,7 +18,7 @@ from support import TINY_PPO, task_of
 
 from harness import Clip, Evaluation
 from harness.executor.dask import remote_job
-from harness.executor.dask.connection import Fleet
+from harness.executor.dask.connection import ClusterConnection
 from harness.executor.jobs.provenance import provenance
 from harness.executor.jobs.trials import TrialJob
 from harness.registry.errors import InputError
@@ -111,7 +111,7 @@ def seven_workers(monkeypatch):
     with (
         config.set({"distributed.client.scheduler-info-interval": "1ms"}),
         LocalCluster(n_workers=7, threads_per_worker=1, **places, **options) as cluster,
-        closing(Fleet(cluster.scheduler_address, 1, (remarks := []).append)) as connection,
+        closing(ClusterConnection(cluster.scheduler_address, 1, (remarks := []).append)) as connection,
     ):
         yield connection, remarks
 
@@ -124,7 +124,7 @@ def job_on(device, algorithm=TINY_PPO):
 
 
 def test_every_worker_is_seen_every_time(seven_workers):
-    assert {len(seven_workers[0].rooms()) for _ in range(100)} == {7}
+    assert {len(seven_workers[0].resources()) for _ in range(100)} == {7}
 
 
 def test_a_gpu_is_looked_for_on_the_workers_and_not_here(seven_workers, monkeypatch):
@@ -132,9 +132,9 @@ def test_a_gpu_is_looked_for_on_the_workers_and_not_here(seven_workers, monkeypa
     answers = iter(["", "", *["torch finds none there"] * 5])
     monkeypatch.setattr(remote_job, "why_no_gpu_on_worker", lambda: next(answers))
     connection.require([job_on("cpu")])
-    assert len(connection.rooms()) == 7
+    assert len(connection.resources()) == 7
     connection.require([job_on("cuda")])
-    assert len(connection.rooms()) == 2
+    assert len(connection.resources()) == 2
     assert [remark.endswith("it has no GPU (torch finds none there).") for remark in remarks] == [True] * 5
 
 
@@ -146,16 +146,16 @@ def test_a_worker_needs_our_version_of_the_package_that_defines_a_loss(seven_wor
     versions = iter(["2.0", "1.0", *["2.0"] * 6])  # ours is asked for first
     monkeypatch.setattr(remote_job, "package_version", lambda name: next(versions) if name == "pytest" else "1")
     connection.require([job_on("cpu", TINY_PPO.replace(objective=FromALibrary()))])
-    assert len(connection.rooms()) == 6
+    assert len(connection.resources()) == 6
     assert remarks[0].endswith("is refused: pytest is 1.0 there and 2.0 here.")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_a_cluster_without_a_gpu_is_refused():
-    with closing(Fleet("local", 1, print)) as connection:
+    with closing(ClusterConnection("local", 1, print)) as connection:
         connection.require([job_on("cuda")])
         with pytest.raises(InputError, match="needs an NVIDIA GPU, and no worker has one: torch "):
-            connection.rooms()
+            connection.resources()
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_a_cluster_without_a_gpu_is_refused():
 def test_a_build_of_torch_is_not_another_version(monkeypatch, package, here, there, is_same):
     def versions(version):
         monkeypatch.setitem(provenance()["versions"], package, version)
-        return remote_job.equipment([]).versions
+        return remote_job.worker_info([]).versions
 
     assert (versions(here) == versions(there)) == is_same
 

@@ -13,8 +13,8 @@ import pytest
 from studies import files, runs, write
 
 from harness.executor.jobs.context import Context
-from harness.executor.local.runner import News
-from harness.executor.scheduler import Room, Scheduler
+from harness.executor.local.runner import Message
+from harness.executor.scheduler import Resources, Scheduler
 from harness.store.files import WriteError
 from harness.store.results import Results, save
 
@@ -48,7 +48,7 @@ class OneAtATime(Scheduler):
         self.running, self.started, self.losses = [], [], losses
 
     def _has_room(self, job):
-        return Room(cores=2, memory=10).takes(job, self.running)
+        return Resources(cores=2, memory=10).can_fit(job, self.running)
 
     def _start(self, job):
         self.running.append(job)
@@ -59,7 +59,7 @@ class OneAtATime(Scheduler):
             self.losses -= 1
             if self.losses < 0:
                 save(job.log_path(self._results), "")
-            yield job, News("ended" if self.losses < 0 else "lost", "its worker went")
+            yield job, Message("ended" if self.losses < 0 else "lost", "its worker went")
 
     def _prepare(self, jobs):
         pass
@@ -117,7 +117,7 @@ class Impatient(OneAtATime):
 def test_without_flock_a_dead_hosts_claim_expires():
     dies_on_another_host = """
 import errno, fcntl, os, pathlib, socket
-from harness import locks
+from harness.process import locks
 
 def refuse(*arguments):
     raise OSError(errno.ENOSYS, "")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from distributed import Client, LocalCluster
 from distributed.versions import VersionMismatchWarning
 
-from harness.executor.dask.remote_job import Equipment, equipment
+from harness.executor.dask.remote_job import WorkerInfo, worker_info
 from harness.executor.jobs.kinds import Job
 from harness.executor.jobs.trials import TrialJob
 from harness.executor.local.gpu import no_gpu
-from harness.executor.scheduler import POLL_SECONDS, Room, needs_gpu
+from harness.executor.scheduler import POLL_SECONDS, Resources, needs_gpu
 from harness.registry.config import classes_in
 from harness.registry.errors import InputError, explain
 from harness.registry.fingerprint import is_users
@@ -23,7 +23,7 @@ _LOOPBACK, _CONNECT_SECONDS = "127.0.0.1", 10
 
 
 class _Refusal(NamedTuple):
-    """A worker is fit if both are empty."""
+    """Why a worker cannot run the trials. It can if both fields are empty."""
 
     differences: str
     why_no_gpu: str = ""
@@ -32,13 +32,13 @@ class _Refusal(NamedTuple):
         return "; ".join(filter(None, [self.differences, self.why_no_gpu and f"it has no GPU ({self.why_no_gpu})"]))
 
 
-class Fleet:
+class ClusterConnection:
     def __init__(self, address: str, local_cores: int, remark: Callable[[str], None]) -> None:
         self._address, self._remark = address, remark
         self._packages, self._compiles, self._needs_gpu = frozenset[str](), False, False
-        self._inspected: dict[str, Room | _Refusal] = {}
-        """By address, a worker's room, or why it is refused."""
-        self._rooms: dict[str, Room] = {}
+        self._inspected: dict[str, Resources | _Refusal] = {}
+        """Each worker's resources, or why it is refused, by its address."""
+        self._resources: dict[str, Resources] = {}
         self._looked, self._is_waiting = -float(POLL_SECONDS), False
         self.names: dict[str, str] = {}
         for logger in ("distributed", "distributed.client"):
@@ -61,15 +61,15 @@ class Fleet:
             self._packages, self._compiles, self._needs_gpu = needs
             self._inspected, self._looked = {}, -POLL_SECONDS
 
-    def rooms(self) -> dict[str, Room]:
-        """Of the fit workers that are there now, by address."""
+    def resources(self) -> dict[str, Resources]:
+        """Returns the resources of the usable workers that are there now, by address."""
         if time.monotonic() > self._looked + POLL_SECONDS:
             try:
                 self._look()
             except (OSError, RuntimeError) as error:
                 raise self._gone() from error
             self._looked = time.monotonic()
-        return self._rooms
+        return self._resources
 
     def _gone(self) -> InputError:
         return InputError(f"The scheduler at {self._address} has gone. Once it is back, the same command continues.")
@@ -86,19 +86,21 @@ class Fleet:
         if new := {address: worker for address, worker in workers.items() if address not in self._inspected}:
             self._inspect(new)
         found = {address: self._inspected.get(address) for address in workers}
-        self._rooms = {address: room for address, room in found.items() if isinstance(room, Room)}
+        self._resources = {address: own for address, own in found.items() if isinstance(own, Resources)}
         refusals = [verdict for verdict in found.values() if isinstance(verdict, _Refusal)]
         if refusals and len(refusals) == len(found):
             if all(refusal.why_no_gpu for refusal in refusals):
                 raise no_gpu(f"no worker has one: {refusals[0].why_no_gpu}")
             raise InputError("Every worker of the cluster is refused. Install there what is installed here.")
-        if not self._rooms and not self._is_waiting:
+        if not self._resources and not self._is_waiting:
             self._remark(f"Waiting for a worker to join {self._address}.")
-        self._is_waiting = not self._rooms
+        self._is_waiting = not self._resources
 
     def _inspect(self, workers: dict[str, Any]) -> None:
-        ours = equipment(self._packages)
-        answers = self.client.run(equipment, self._packages, self._needs_gpu, workers=list(workers), on_error="return")
+        ours = worker_info(self._packages)
+        answers = self.client.run(
+            worker_info, self._packages, self._needs_gpu, workers=list(workers), on_error="return"
+        )
         for address, theirs in answers.items():
             if isinstance(theirs, OSError):  # it is leaving
                 continue
@@ -107,9 +109,9 @@ class Fleet:
                 self._remark(f"The worker {self.names[address]} is refused: {refusal}.")
             else:
                 memory = min(workers[address]["memory_limit"] or theirs.memory, theirs.memory)
-                self._inspected[address] = Room(workers[address]["nthreads"], memory)
+                self._inspected[address] = Resources(workers[address]["nthreads"], memory)
 
-    def _refusal(self, ours: Equipment, theirs: Equipment | BaseException) -> _Refusal:
+    def _refusal(self, ours: WorkerInfo, theirs: WorkerInfo | BaseException) -> _Refusal:
         if isinstance(theirs, BaseException):
             return _Refusal(f"it lacks this version of rl-harness ({explain(theirs)})")
         faults = [
@@ -122,14 +124,14 @@ class Fleet:
 
 
 def _packages_in_key(job: Job) -> set[str]:
-    """Another version of one of these on a worker would store its result under the key of ours."""
+    """Returns the packages of which another version on a worker would store its result under the key of ours."""
     modules = {kind.__module__ for kind in classes_in(job.trial.algorithm)} if isinstance(job, TrialJob) else set()
     installed = {module.partition(".")[0] for module in modules if not is_users(module)}
     return {*job.task.identity["versions"], *installed} - {"harness"}
 
 
 def _local_cluster(cores: int) -> LocalCluster:
-    """Its one worker is a thread here. The trials are processes all the same."""
+    """Starts a cluster whose one worker is a thread here. The trials are processes all the same."""
     return LocalCluster(
         n_workers=1,
         threads_per_worker=cores,

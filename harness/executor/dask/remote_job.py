@@ -15,7 +15,7 @@ from harness.executor.jobs.context import Context
 from harness.executor.jobs.provenance import provenance
 from harness.executor.local.gpu import why_no_gpu_on_worker
 from harness.executor.local.machine import available_memory
-from harness.executor.local.runner import News, Runner
+from harness.executor.local.runner import Message, Runner
 from harness.registry.fingerprint import package_version
 from harness.registry.settings import find_compiler
 from harness.store.results import Results, save
@@ -27,8 +27,8 @@ _idle_runners: dict[object, Runner] = {}
 _checkpoints: dict[str, Path] = {}
 
 
-class Errand(NamedTuple):
-    """Its paths are within a results folder."""
+class RemoteJob(NamedTuple):
+    """All that a worker needs to run a job. Its paths are relative to a results folder."""
 
     name: str
     topic: str
@@ -41,22 +41,22 @@ class Errand(NamedTuple):
     checkpoint: bytes | None
 
 
-class Delivery(NamedTuple):
+class JobResult(NamedTuple):
     outputs: list[bytes]
-    """All of them, or none."""
+    """The contents of all the job's files, or of none."""
     log: bytes
-    ending: News
+    ending: Message
 
 
-class Equipment(NamedTuple):
+class WorkerInfo(NamedTuple):
     versions: dict[str, str | None]
     has_compiler: bool
     memory: int
     why_no_gpu: str
-    """It is empty if there is one, or if none is needed."""
+    """Why it has no GPU. This is empty if it has one, or if none is needed."""
 
 
-def equipment(packages: Iterable[str], needs_gpu: bool = False) -> Equipment:
+def worker_info(packages: Iterable[str], needs_gpu: bool = False) -> WorkerInfo:
     versions = provenance()["versions"] | {name: package_version(name) for name in packages}
     versions["python"] = versions["python"].rpartition(".")[0]
     # 2.13.0+cpu and 2.13.0+cu130 are builds of one source. Another package's label may name a commit, so it counts.
@@ -66,52 +66,54 @@ def equipment(packages: Iterable[str], needs_gpu: bool = False) -> Equipment:
     files = sorted(path for path in root.rglob("*") if path.suffix in (".py", ".h"))
     code = b"".join(path.read_bytes() for path in files if not path.is_relative_to(root / "experiments"))
     versions["rl-harness's source"] = hashlib.sha256(code).hexdigest()[:8]
-    return Equipment(versions, bool(find_compiler()), available_memory(), why_no_gpu_on_worker() if needs_gpu else "")
+    return WorkerInfo(versions, bool(find_compiler()), available_memory(), why_no_gpu_on_worker() if needs_gpu else "")
 
 
-def run_errand(errand: Errand) -> Delivery:
+def run_remote_job(remote: RemoteJob) -> JobResult:
     worker = get_worker()
     with tempfile.TemporaryDirectory(dir=worker.local_directory, ignore_cleanup_errors=True) as scratch:
         results = Results(Path(scratch, "results"))
-        context = errand.context.moved(Path(scratch, "root").resolve(), errand.sources)
-        log_path, checkpoint = results.folder / errand.log_path, results.folder / (errand.checkpoint_path or "none")
-        if errand.checkpoint:
-            save(checkpoint, errand.checkpoint)
-        _checkpoints[errand.name] = checkpoint
+        context = remote.context.moved(Path(scratch, "root").resolve(), remote.sources)
+        log_path, checkpoint = results.folder / remote.log_path, results.folder / (remote.checkpoint_path or "none")
+        if remote.checkpoint:
+            save(checkpoint, remote.checkpoint)
+        _checkpoints[remote.name] = checkpoint
         try:
             with _runner() as runner:
-                runner.start(context, results, log_path, errand.pickled_job)
-                ending = _relay(runner, worker, errand, checkpoint)
+                runner.start(context, results, log_path, remote.pickled_job)
+                ending = _relay(runner, worker, remote, checkpoint)
         finally:
-            del _checkpoints[errand.name]
-        outputs = [results.folder / path for path in errand.outputs]
+            del _checkpoints[remote.name]
+        outputs = [results.folder / path for path in remote.outputs]
         log = log_path.read_bytes()[-_LOG_BYTES:] if log_path.exists() else b""
-        return Delivery([path.read_bytes() for path in outputs] if outputs[-1].exists() else [], log, ending)
+        return JobResult([path.read_bytes() for path in outputs] if outputs[-1].exists() else [], log, ending)
 
 
 def checkpoint_of(name: str) -> bytes:
     return _checkpoints[name].read_bytes()
 
 
-def _relay(runner: Runner, worker: Worker, errand: Errand, checkpoint: Path) -> News:
-    """Passes news on until the job ends, or until the command that asked for it has gone."""
+def _relay(runner: Runner, worker: Worker, remote: RemoteJob, checkpoint: Path) -> Message:
+    """Passes messages on until the job ends, or until the command that asked for it has gone."""
     task, told, saved = worker.state.tasks[worker.get_current_task()], 0.0, _version(checkpoint)
     while task.state != "cancelled" and worker.status not in (Status.closing, Status.closed):
         if (version := _version(checkpoint)) not in (None, saved):
             saved = version
-            worker.log_event(errand.topic, (errand.name, "saved", checkpoint.stat().st_size))
+            worker.log_event(remote.topic, (remote.name, "saved", checkpoint.stat().st_size))
         if runner.connection.poll(_POLL_SECONDS):
-            kind, value = news = runner.hear()
+            kind, value = message = runner.receive()
             if kind == "ended":
-                return news
+                return message
             if kind == "unwritable":
                 runner.stop()
-                return News("lost", f"the worker {worker.name} has no room ({value.rpartition(': ')[2].rstrip('.')})")
+                return Message(
+                    "lost", f"the worker {worker.name} has no room ({value.rpartition(': ')[2].rstrip('.')})"
+                )
             if kind != "progress" or time.monotonic() > told + _POLL_SECONDS:
                 told = time.monotonic()
-                worker.log_event(errand.topic, (errand.name, kind, value))
+                worker.log_event(remote.topic, (remote.name, kind, value))
     runner.stop()
-    return News("lost", "it was cancelled")
+    return Message("lost", "it was cancelled")
 
 
 def _version(path: Path) -> int | None:
@@ -122,7 +124,7 @@ def _version(path: Path) -> int | None:
 
 @contextmanager
 def _runner() -> Iterator[Runner]:
-    """One takes seconds to start, so it waits a little for the next job."""
+    """Lends a runner. One takes seconds to start, so it waits a little for the next job."""
     try:
         _, runner = _idle_runners.popitem()
     except KeyError:

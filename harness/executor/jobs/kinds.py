@@ -1,4 +1,4 @@
-"""The kinds of job, and what is heard of them."""
+"""The kinds of job, and the events that they report."""
 
 from typing import Literal, NamedTuple
 

@@ -26,7 +26,7 @@ def provenance() -> dict[str, Any]:
 
 
 def _commit() -> str | None:
-    """That of rl-harness itself, where it runs from a checkout or was installed from one's URL."""
+    """Returns the commit of rl-harness itself, where it runs from a checkout or was installed from one's URL."""
     root = Path(__file__).parents[3]
     if (root / ".git").exists() and shutil.which("git"):
         command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

@@ -41,7 +41,7 @@ class TrialJob:
     """Both are estimates."""
     dependencies: Dependencies
     stored_as: str | None = None
-    """Its record's key, where that is not the trial's own."""
+    """The key of its record, where that is not the trial's own."""
     is_anchor = False
 
     @property
@@ -64,7 +64,7 @@ class TrialJob:
         return results.trial_folder(self.key) / "log.txt"
 
     def outputs(self, results: Results) -> list[Path]:
-        """In the order of their writing. The summary is last, since it is what marks a trial as done."""
+        """Returns its files in the order of their writing. The summary is last, since it marks a trial as done."""
         folder = results.trial_folder(self.key)
         return [folder / "policy.safetensors", folder / "history.npz", results.summary_path(self.key)]
 
@@ -105,7 +105,7 @@ class TrialJob:
             save(path, content)
 
     def conclude(self, results: Results, cause: str | None) -> None:
-        """Given a cause, it has crashed, and its checkpoint stays for the next try."""
+        """Tidies its folder. Given a cause, it records a crash and keeps the checkpoint for the next try."""
         clear_unfinished(results.trial_folder(self.key))
         if cause is None:
             self.checkpoint_path(results).unlink(missing_ok=True)
@@ -118,7 +118,7 @@ class TrialJob:
 
 
 def left_to_run(jobs: Iterable[TrialJob], results: Results) -> list[TrialJob]:
-    """It concludes the others, since a command that was killed just as one ended has left its checkpoint behind."""
+    """Returns the jobs that are not done, and removes any checkpoint that a killed command left of the others."""
     left = []
     for job in jobs:
         if job.is_done(results):

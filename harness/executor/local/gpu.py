@@ -7,7 +7,7 @@ from harness.registry.errors import InputError
 
 
 def why_no_gpu(place: str) -> str:
-    """It is empty if there is one. `place` is "here" or "there", as the user sees this machine."""
+    """Returns why there is no GPU, or "" if there is. `place` is "here" or "there", as the user sees this machine."""
     import torch
 
     if torch.cuda.is_available():
@@ -16,7 +16,7 @@ def why_no_gpu(place: str) -> str:
 
 
 def why_no_gpu_on_worker() -> str:
-    """It asks a process like a trial's, so that a cluster's worker never holds torch in its own memory."""
+    """Asks a process like a trial's, so that a cluster's worker never holds torch in its own memory."""
     command = [sys.executable, "-P", "-m", __name__]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 

@@ -21,7 +21,7 @@ def available_memory() -> int:
 
 
 def _group_limits() -> list[int]:
-    """Those of this process's control group and of the ones above it, in either version of Linux's."""
+    """Returns the memory limits of this process's cgroup and of those above it, under cgroup v1 or v2."""
     listing, limits = Path("/proc/self/cgroup"), []
     for line in listing.read_text().splitlines() if listing.exists() else ():
         group = Path(line.split(":", 2)[2].lstrip("/"))

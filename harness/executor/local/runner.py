@@ -16,11 +16,11 @@ _ONE_THREAD = dict.fromkeys(
 )
 
 
-class News(NamedTuple):
+class Message(NamedTuple):
     kind: Literal["progress", "remark", "unwritable", "ended", "lost"]
-    """`lost` is a cluster's: the machine has gone, and the job is not to blame."""
+    """Only a cluster says `lost`: the machine has gone, and the job is not to blame."""
     value: Any
-    """Steps, or text. That of `ended` is the cause, should the job have left no result."""
+    """A count of steps, or text. For `ended` it is the cause, should the job have left no result."""
 
 
 class Runner:
@@ -36,18 +36,18 @@ class Runner:
         theirs.close()
 
     def start(self, context: Context, results: Results, log_path: Path, pickled_job: bytes) -> None:
-        """The job stays pickled until the user's code, which it may need, has been loaded."""
+        """Sends a job, which stays pickled until the user's code, which it may need, has been loaded."""
         try:
             self.connection.send((context, results, log_path, pickled_job))
         except ConnectionError:
-            self._group.close()  # and `hear` tells how it died
+            self._group.close()  # and `receive` tells how it died
 
-    def hear(self) -> News:
+    def receive(self) -> Message:
         try:
-            return News(*self.connection.recv())
+            return Message(*self.connection.recv())
         except (EOFError, ConnectionError):
             self.stop()
-            return News("ended", explain_exit(self._process.returncode))
+            return Message("ended", explain_exit(self._process.returncode))
 
     def stop(self) -> None:
         self.is_alive = False
