@@ -10,6 +10,7 @@ from harness.buffers.replay import Transitions
 from harness.registry.config import Config, Positive
 from harness.registry.search import Range
 from harness.rollout.behaviour import Behaviour
+from harness.rollout.policy import Policy
 from harness.rollout.sums import discounted_sums
 from harness.training.run import Run
 
@@ -18,7 +19,7 @@ _MEASURED_EPISODES = 5
 
 
 def penalty(loss: Loss, error: Tensor) -> Tensor:
-    """e², or Huber's: e² / 2 within 1 of zero, and |e| - 1/2 beyond."""
+    """Returns the squared error e², or Huber's loss: e² / 2 within 1 of zero, and |e| - 1/2 beyond."""
     if loss == "squared":
         return error.square()
     slope = error.clamp(-1, 1).detach()
@@ -29,6 +30,7 @@ class Alignment(Config):
     """Adds weight (G - prediction)² to a value loss, G being the return that followed, to hold back overestimates."""
 
     weight: Annotated[Positive, Range(0.01, 1, log=True)] = 0.1
+    """The weight of the term in the value loss."""
     bootstrap: bool = False
     """Whether G goes on past a time limit, by the present value of the state there. If not, it is biased."""
 
@@ -38,6 +40,7 @@ class Alignment(Config):
 
     @torch.no_grad()
     def returns(self, batch: Transitions, value: Callable[[Tensor], Tensor]) -> Tensor:
+        """Returns G for each transition, given a function for the value of an observation."""
         if batch.last_observation is None:
             return batch.return_to_go
         return batch.return_to_go + batch.tail_weight * value(batch.last_observation)
@@ -45,9 +48,9 @@ class Alignment(Config):
 
 @torch.no_grad()
 def measure_overestimation(
-    run: Run, step: int, greedy: Behaviour, q: Callable[[Tensor, Tensor], Tensor], gamma: float
+    run: Run, step: int, greedy: Policy | Behaviour, q: Callable[[Tensor, Tensor], Tensor], gamma: float
 ) -> None:
-    """Q(s, a) beside the discounted return that followed, on greedy episodes.
+    """Measures Q(s, a) beside the discounted return that followed, on greedy episodes.
 
     Where a time limit ends one, only its first state counts and those from which the limit weighs under 1%, and the
     last Q stands in for what was cut off.
