@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from harness.conformance.acting import fault_in_acting
 from harness.conformance.resuming import fault_in_resuming
 from harness.conformance.switches import changed_copies
 from harness.envs.known_answers import Eventful, Fork, MatchTheSign, OddSpaces, StayOrLeave
@@ -16,6 +17,7 @@ from harness.registry.config import Config
 from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Env, Evaluation
 from harness.registry.trial import EngineName, Trial
+from harness.rollout.behaviour import Behaviour
 from harness.training.algorithm import Algorithm
 from harness.training.generators import global_generators
 from harness.training.trial import Outcome, train
@@ -40,6 +42,7 @@ class Conformance:
         "odd_spaces",
         "same_seed",
         "compiled_equals_eager",
+        "log_probabilities",
         "switches",
         "resuming",
     )
@@ -85,9 +88,20 @@ class Conformance:
             with global_generators(0, "weights"):
                 start = torch.nn.utils.parameters_to_vector(self.algorithm.agent(task.spaces).parameters()).detach()
             gap = (_weights(compiled) - _weights(eager)).norm() / (_weights(eager) - start).norm()
-            faults += filter(None, (*compiled.history.notes, compiled.divergence, eager.divergence))
+            notes = compiled.history.notes
+            if isinstance(compiled.agent.greedy(), Behaviour):  # which is free to act from Python
+                notes = [note for note in notes if not note.startswith(("`act` ran", "Acting "))]
+            faults += filter(None, (*notes, compiled.divergence, eager.divergence))
             if gap.nan_to_num(0) >= 0.01:
                 faults.append(f"with {task.spaces.kind} actions, the engines differ by {gap:.0%} of what was learned.")
+        return faults
+
+    def _log_probabilities(self) -> list[str]:
+        faults = []
+        for task in self._tasks(Eventful):
+            trial = Trial(self.algorithm, task.identity, 0, self.short_steps, Evaluation(episodes=1), "compiled")
+            if fault := fault_in_acting(trial, task):
+                faults.append(f"with {task.spaces.kind} actions, {fault}.")
         return faults
 
     def _switches(self) -> list[str]:

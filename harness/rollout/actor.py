@@ -28,10 +28,10 @@ class Actor:
         native: tuple[Native, Simulation] | None = None,
     ) -> None:
         """`slot` is its place in the inference's batch."""
-        self._spaces, self._inference, self._rng, self._native = spaces, inference, rng, native
+        self._spaces, self._inference, self.rng, self._native = spaces, inference, rng, native
         self._arrays, (self._columns, self._hidden_columns) = inference.arrays(slot), _as_arrays(rollout)
         self.observation = np.zeros(rollout.seen.shape[1:], spaces.observation_type)
-        self._next_observation, self._hidden = np.zeros_like(self.observation), np.zeros_like(self._arrays[1])
+        self._next_observation, self.hidden = np.zeros_like(self.observation), np.zeros_like(self._arrays[1])
         self.env_action = np.zeros(spaces.action_width, np.float32)
         """The latest action, fitted to the environment's bounds."""
         self._episode = np.zeros(3)
@@ -50,7 +50,7 @@ class Actor:
             hidden_columns=self._hidden_columns,
             has_rule=bool(behaviour),
             settings=self._settings,
-            rng=self._rng,
+            rng=self.rng,
             continuous=spaces.continuous,
             squash=bounds.squash,
             ranges=_ranges(spaces, bounds),
@@ -59,7 +59,7 @@ class Actor:
             observation=self.observation.reshape(-1).view(np.uint8),
             next_observation=self._next_observation.reshape(-1).view(np.uint8),
             next_floats=np.zeros(0, np.float32) if spaces.image else self._next_observation,
-            hidden=self._hidden,
+            hidden=self.hidden,
             env_action=self.env_action,
             episode=self._episode,
         )
@@ -69,7 +69,7 @@ class Actor:
         return float(self._episode[0])
 
     def start_episode(self, observation: Any) -> None:
-        self.observation[:], self._hidden[:], self._episode[:] = observation, 0, (0, 0, 1)
+        self.observation[:], self.hidden[:], self._episode[:] = observation, 0, (0, 0, 1)
 
     def start_sequence(self) -> None:
         """Comes before transitions that do not follow the ones before them in the rollout."""
@@ -91,7 +91,7 @@ class Actor:
             return native_loop.accept(self.state, row)
         if not np.isfinite(output := self._arrays[3]).all():
             return native_loop.BAD_OUTPUT
-        self._columns[7][row] = self._behaviour.rule(output, self._settings, self._rng, self._columns[1][row])
+        self._columns[7][row] = self._behaviour.rule(output, self._settings, self.rng, self._columns[1][row])
         return native_loop.fit_action(self.state, row)
 
     def record(self, row: int, next_observation: Any, reward: float, terminated: bool, truncated: bool) -> int:
@@ -116,12 +116,12 @@ class Actor:
         raise RuntimeError("The policy's build failed, and then did not fail again.")
 
     def state_dict(self) -> dict[str, Any]:
-        arrays = {"observation": self.observation, "hidden": self._hidden, "episode": self._episode}
-        return arrays | {"rng": self._rng.bit_generator.state}
+        arrays = {"observation": self.observation, "hidden": self.hidden, "episode": self._episode}
+        return arrays | {"rng": self.rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.observation[:], self._hidden[:], self._episode[:] = state["observation"], state["hidden"], state["episode"]
-        self._rng.bit_generator.state = state["rng"]
+        self.observation[:], self.hidden[:], self._episode[:] = state["observation"], state["hidden"], state["episode"]
+        self.rng.bit_generator.state = state["rng"]
 
 
 def _as_arrays(rollout: Rollout) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

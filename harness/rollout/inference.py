@@ -37,7 +37,7 @@ class Inference:
         self, behaviour: Policy | Behaviour, agent: nn.Module, spaces: Spaces, batch_size: int, compile: Compile
     ) -> None:
         self._networks = networks_of(behaviour, agent)
-        self.behaviour, self.batch_size, self._spaces = behaviour, batch_size, spaces
+        self.behaviour, self.agent, self.batch_size, self._spaces = behaviour, agent, batch_size, spaces
         example = empty_rollout(behaviour, spaces, batch_size)
         self._observation = example.observation.seen if _state_size(behaviour) else example.observation
         self._hidden, self._next_hidden = (torch.zeros(batch_size, _state_size(behaviour)) for _ in range(2))

@@ -9,6 +9,7 @@ from harness.envs.spaces import ActionKind, Spaces
 from harness.registry.config import Config
 from harness.registry.errors import InputError
 from harness.rollout.behaviour import Behaviour
+from harness.rollout.inference import networks_of
 from harness.rollout.policy import Policy
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ class Algorithm(Config):
         if spaces.kind not in self.supports:
             raise InputError(f"{type(self).__name__} needs {self.supports[0]} actions, not {spaces.action_space}.")
         agent = self.agent(spaces)
-        if agent.greedy().bounds.squash:
+        networks_of(greedy := agent.greedy(), agent)
+        if greedy.bounds.squash:
             spaces.require_bounds()
         return agent

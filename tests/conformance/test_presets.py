@@ -1,9 +1,8 @@
 import pytest
-from harness.rollout.layer_table import LayerTable
 from quick import quick
-from support import run, task_of
+from support import run
 
-from harness import SAC, Conformance, preset
+from harness import SAC, Conformance
 from harness.algorithms.presets import PRESETS as ALL_PRESETS
 from harness.envs.known_answers import Eventful
 
@@ -40,13 +39,6 @@ def test_every_preset_conforms(name, check):
             suite.run(check)
     else:
         suite.run(check)
-
-
-@pytest.mark.parametrize("name", sorted({*PRESETS} - {"a3c-lstm"}))
-def test_every_preset_acts_without_torch(name):
-    config = preset(name)
-    spaces = task_of("Pendulum-v1" if name in ("ddpg", "td3") else "CartPole-v1").spaces
-    assert LayerTable(config.agent(spaces).greedy().network, spaces.observation_size).complete
 
 
 @pytest.mark.parametrize("name", sorted({*PRESETS} - {"cem"}))

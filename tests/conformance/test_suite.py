@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from quick import quick
 
-from harness import PPO, Clip, Conformance, Objective
+from harness import PPO, ActorCritic, Clip, Conformance, Objective, Policy
+from harness.nn.distributions import mapped
 
 CONFIG, STEPS = quick("ppo")
 
@@ -32,6 +33,25 @@ class NeverEnds(PPO):
         return super().prepare(agent, rollout._replace(terminated=0 * rollout.terminated), scaler)
 
 
+class Misreporting(ActorCritic):
+    """It acts by its own policy, and learns as if by a colder one."""
+
+    def policy(self, observation):
+        return mapped(lambda part: 1.1 * part, super().policy(observation))
+
+    def act(self, observation, noise):
+        policy = super().policy(observation)
+        return (action := policy.sample(noise)), policy.log_prob(action)
+
+    def sampling(self):
+        return Policy(self.act)
+
+
+class ActsOtherwise(PPO):
+    def agent(self, spaces):
+        return Misreporting(spaces, self.network)
+
+
 class Unread(PPO):
     forgotten: float = 0.3
 
@@ -54,6 +74,7 @@ def test_the_manuals_example_passes():
         (NeverEnds(**dict(CONFIG)), "time_limits", "1.000 and not 0.8"),
         (CONFIG.replace(objective=Unseeded()), "same_seed", "one seed gave two results"),
         (CONFIG.replace(objective=Branching()), "compiled_equals_eager", "ran on the eager engine"),
+        (ActsOtherwise(**dict(CONFIG)), "log_probabilities", "from that of `agent.policy`"),
         (Unread(**dict(CONFIG)), "switches", "^switches: forgotten changes nothing.$"),
     ],
 )
