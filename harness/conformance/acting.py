@@ -46,7 +46,7 @@ class _CheckedCollector(Collector):
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(torch_state)
             _compare(played.log_prob, self._again(played, rng).log_prob, "acting in plain torch")
-        owner = getattr(getattr(behaviour, "act", None), "__self__", agent)  # an asynchronous worker has its own copy
+        owner: Any = getattr(getattr(behaviour, "act", None), "__self__", agent)  # an asynchronous worker has its own copy
         if _is_sampling(behaviour, owner):
             with torch.no_grad(), evaluation_mode(owner):
                 _compare(played.log_prob, owner.policy(played.observation).log_prob(played.action), "`agent.policy`")
@@ -68,6 +68,8 @@ class _CheckedCollector(Collector):
 def _is_sampling(behaviour: Policy | Behaviour, agent: Any) -> bool:
     """Any other behaviour may differ from the agent's policy on purpose, to explore."""
     if not (callable(getattr(agent, "sampling", None)) and callable(getattr(agent, "policy", None))):
+        return False
+    if behaviour.network and not {*behaviour.network.parameters()} <= {*agent.parameters()}:
         return False
     own = agent.sampling()
     name = "act" if isinstance(behaviour, Policy) else "rule"

@@ -63,12 +63,13 @@ class SubEnvs:
 
     def step(self, actions: Sequence[Any]) -> list[SubStep]:
         vector, space = self.vector, self.vector.single_action_space
-        batch = concatenate(space, actions, create_empty_array(space, vector.num_envs))
+        room: Any = create_empty_array(space, vector.num_envs)
+        batch = concatenate(space, actions, room)
         observations, rewards, terminated, truncated, info = vector.step(batch)
         reached: list[Any] = self._split(observations, info)
         ended, restarts = np.logical_or(terminated, truncated), list[Any]([None] * vector.num_envs)
         if self._mode == AutoresetMode.SAME_STEP:
-            for number in np.flatnonzero(ended):
+            for number in np.flatnonzero(ended).tolist():
                 last = self._last_observation(info, number), _mask_in(info.get("final_info", {}), number)
                 reached[number], restarts[number] = last, reached[number]
         elif not self._resets_by_mask:
