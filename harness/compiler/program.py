@@ -15,6 +15,7 @@ from harness.compiler.guards.kinds import TensorGuard
 from harness.compiler.guards.reads import Reads
 from harness.compiler.ir import UncompilableError
 from harness.compiler.lines import first_line, traced
+from harness.compiler.tracing.cost import Cost
 from harness.compiler.tracing.effects import Effects
 from harness.compiler.tracing.floats import USES_A_FLOAT
 from harness.compiler.tracing.recording import is_watched, tensors_in
@@ -34,8 +35,12 @@ class MismatchError(TrialSignal):
     """
 
 
-def fallback_note(function: Any, reason: str) -> str:
-    return f"{_name(function)} ran on the eager engine, which is slower, because {reason}."
+def fallback_note(function: Any, reason: str, cost: Cost) -> str:
+    return f"{_name(function)} ran on the eager engine, which is {cost}, because {reason}."
+
+
+def is_fallback_note(note: str) -> bool:
+    return note.startswith("`") and "` ran on the eager engine, " in note
 
 
 @dataclass
@@ -76,6 +81,8 @@ class Program:
         self._why_floats_are_fixed: str | None = None
         self._digests: list[str] = []
         self._rebuilds = 0
+        self.cost = Cost()
+        """The cost of the latest call that was traced."""
         self._built_before_resuming: set[str] = set()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -196,7 +203,7 @@ class Program:
             with reads.watching():
                 return traced(self._function, arguments.args, arguments.kwargs)
 
-        result = effects.run(call)
+        result, self.cost = effects.run(call), effects.cost
         obstacle = reads.obstacle or effects.obstacle
         if not all(layout.holds() for layout in layouts):
             obstacle = obstacle or UncompilableError("it changes a tensor that it takes as an argument")

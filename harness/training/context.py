@@ -52,7 +52,11 @@ class Context:
         """Compiles a function that training does not depend on, and that checkpoints therefore leave out."""
         if self.trial.engine == "eager":
             return function
-        program = Program(function, lambda why: self.history.note(fallback_note(function, why)), self.clock.paused)
+
+        def on_fallback(reason: str) -> None:
+            self.history.note(fallback_note(function, reason, program.cost))
+
+        program = Program(function, on_fallback, self.clock.paused)
         return cast(Function, program)
 
     def inference(self, behaviour: Policy | Behaviour, size: int) -> Inference:

@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from harness.compiler.ir import UncompilableError, memory_of
 from harness.compiler.lines import passed_on, users_line
+from harness.compiler.tracing.cost import Cost
 from harness.compiler.tracing.recording import READS_A_VALUE, VALUE_READERS, DispatchMode, leaves_torch, tensors_in
 
 NOT_THE_SAME = "it does not do the same on every call, though nothing that it is known to read has changed"
@@ -30,6 +31,7 @@ class Effects:
 
     def __init__(self, inputs: Sequence[Tensor], expected: list[Any] | None = None) -> None:
         self.obstacle: UncompilableError | None = None
+        self.cost = Cost()
         self.operations: list[Any] = []
         self.written: dict[int, tuple[Tensor, Tensor]] = {}
         """By address, each piece of memory that was there before the call and that it wrote to, and a copy of it."""
@@ -156,6 +158,7 @@ class _OperationWatcher(DispatchMode):
             effects.attempt(effects.before_operation, operation, args, kwargs)
             result = func(*args, **kwargs)
             effects.attempt(effects.after_operation, operation, result)
+            effects.cost.add(operation.name, args, result, is_view=operation.is_view)
         return result
 
 
