@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.cli.arguments import default_name, file_name, narrowing, split
-from harness.registry.errors import unknown
+from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Experiment
 from harness.registry.loading import ExperimentFile, built_in_experiments, find_experiment
 from harness.store.results import Results
@@ -28,17 +28,20 @@ def _list(args: Namespace) -> bool:
 
 def _show(args: Namespace) -> bool:
     from harness.algorithms.presets import PRESETS
-    from harness.cli.presets import check_options, show_preset
+    from harness.cli.presets import experiment_options, show_preset
 
-    name, built_in = args.experiment, built_in_experiments()
-    if name in built_in or name.endswith(".py"):
-        _show_experiment(args)
-    elif name in PRESETS:
-        check_options(args)
-    else:
+    name, built_in, options = args.experiment, built_in_experiments(), experiment_options(args)
+    is_experiment = name in built_in or name.endswith(".py")
+    if not is_experiment and name not in PRESETS:
         raise unknown("experiment or preset", name, [*built_in, *PRESETS, *map(str, Path().glob("*.py"))])
-    if name in PRESETS:  # after the experiment, if there is one of the same name
-        show_preset(name, args.set)
+    if not is_experiment and options:
+        raise InputError(f"{options[0]} is for an experiment, and {name} is a preset, which takes only --set.")
+    if name in PRESETS and not options:
+        show_preset(name, args.set)  # first, since an experiment of many environments takes a while to plan
+        if is_experiment:
+            output.remark(f"\n{name} is also an experiment, whose plan follows.\n")
+    if is_experiment:
+        _show_experiment(args)
     return True
 
 

@@ -9,7 +9,6 @@ from rich.text import Text
 
 from harness.algorithms.presets import PRESETS
 from harness.registry.config import Config, describe
-from harness.registry.errors import InputError
 from harness.registry.hyperparameters import hyperparameters
 from harness.registry.notation import parse_settings, spell
 from harness.terminal import output
@@ -21,11 +20,9 @@ _OPTIONS_OF_EXPERIMENTS = {
 }
 
 
-def check_options(args: Namespace) -> None:
-    """Refuses the options that a preset would ignore."""
-    for option, default in _OPTIONS_OF_EXPERIMENTS.items():
-        if getattr(args, option) != default:
-            raise InputError(f"--{option} is for an experiment, and {args.experiment} is a preset. It takes --set.")
+def experiment_options(args: Namespace) -> list[str]:
+    """Returns the options that were given and mean nothing for a preset."""
+    return [f"--{option}" for option, default in _OPTIONS_OF_EXPERIMENTS.items() if getattr(args, option) != default]
 
 
 def show_preset(name: str, assignments: list[str]) -> None:

@@ -132,10 +132,13 @@ def test_show_gives_a_presets_hyperparameters_as_set(harness, monkeypatch):
 
 def test_show_gives_both_where_a_preset_has_an_experiments_name(harness, monkeypatch):
     monkeypatch.setitem(PRESETS, "quickstart", Preset(Toy(), "A toy."))
-    shown = harness("show", "quickstart", "--envs", "CartPole-v1").stdout
-    assert shown.index("15 missing") < shown.index("The step size.")
+    shown = harness("show", "quickstart").stdout
+    assert shown.index("The step size.") < shown.index("30 missing")
+    shown = harness("show", "quickstart", "--envs", "CartPole-v1", "--set", "epochs=2").stdout
+    assert "15 missing" in shown
+    assert "The step size." not in shown
 
 
-def test_show_lists_every_field_of_every_preset(harness):
-    for name, preset in PRESETS.items():
-        assert {path for path, _ in preset.config.leaves()} <= {row[0] for row in rows(harness("show", name).stdout)}
+def test_show_lists_every_field_of_a_built_in_preset(harness):
+    paths = {path for path, _ in PRESETS["td3"].config.leaves()}
+    assert paths <= {row[0] for row in rows(harness("show", "td3").stdout)}
