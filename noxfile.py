@@ -1,6 +1,7 @@
-"""The project's checks. All but two run in the one environment that `./run` makes, so torch is installed once."""
+"""The project's checks. Most run in the one environment that `./run` makes, so that torch is installed once."""
 
 import re
+import shutil
 import site
 import sys
 import tempfile
@@ -94,6 +95,19 @@ def pythons(session):
     """A user's code has one hash on every Python. That needs no torch, so each gets a light environment."""
     session.install("lazy-loader", "numpy", "pydantic", "pytest")
     session.run("pytest", "-q", "--noconftest", "tests/registry/test_pythons.py", env={"PYTHONPATH": str(Path.cwd())})
+
+
+@nox.session(venv_backend="venv")
+def docs(session):
+    """Builds the manual and the API reference as a site, in build/site. A warning is an error."""
+    session.install(*nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), "docs"))
+    with tempfile.TemporaryDirectory() as folder:
+        # With nox's own Python, which has the harness and torch.
+        session.run(sys.executable, "docs/site/sources.py", folder, external=True)
+        shutil.rmtree("build/site", ignore_errors=True)
+        options = ["--quiet", "--fail-on-warning", "--conf-dir", "docs/site", "--doctree-dir", f"{folder}/.doctrees"]
+        session.run("sphinx-build", *options, folder, "build/site")
+    session.log("Open build/site/index.html.")
 
 
 @nox.session
