@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.training.state import Pieces
+from harness.snapshots.encoding import Pieces
 
 Frame = NDArray[np.uint8]
 _PIECE = 4096

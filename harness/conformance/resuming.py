@@ -1,17 +1,17 @@
-"""Whether a trial that is taken up from a checkpoint ends as the unbroken one did."""
+"""Whether a trial that resumes from a checkpoint ends as the unbroken one did."""
 
 import dataclasses
 import json
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from harness.envs.task import Task
 from harness.registry.trial import Trial
+from harness.snapshots.encoding import checksum
+from harness.snapshots.parts import is_ours
 from harness.training.checkpoints import CannotResumeError, Checkpoints
-from harness.training.state import capture
 from harness.training.trial import Outcome, train
 
 
@@ -40,23 +40,25 @@ class MemoryFile:
 
 
 def fault_in_resuming(trial: Trial, task: Task) -> str | None:
-    """An algorithm that keeps nothing has no checkpoints, and so no fault: it starts over."""
+    """A user's algorithm that never calls `run.keep` starts over, which is no fault. A built-in must resume."""
     for factor in (1, 3, 9):  # until there is a checkpoint that is well after the start and before the end
-        shelf, longer = MemoryFile(), dataclasses.replace(trial, steps=factor * trial.steps)
-        unbroken = train(longer, task, checkpoints=Checkpoints(shelf, seconds=0, check_steps=trial.steps // 10))
-        if len(shelf.documents) >= 3:
+        file, longer = MemoryFile(), dataclasses.replace(trial, steps=factor * trial.steps)
+        checkpoints = Checkpoints(file, seconds=0, check_steps=trial.steps // 10)
+        unbroken = train(longer, task, checkpoints=checkpoints)
+        if checkpoints.failure:
+            return f"it has no checkpoints, since {checkpoints.failure.rstrip('.')}"
+        if len(file.documents) >= 3:
             break
-    if not shelf.documents:
-        return None
+    if not file.documents:
+        return "it saves no checkpoint" if is_ours(type(trial.algorithm)) else None
     try:
-        resumed = train(longer, task, checkpoints=Checkpoints(shelf, seconds=math.inf))
+        resumed = train(longer, task, checkpoints=Checkpoints(file, seconds=math.inf))
     except CannotResumeError as error:
-        return f"a trial could not be taken up from its checkpoint: {error}"
+        return f"a trial could not resume from its checkpoint: {error}"
     return None if findings(resumed) == findings(unbroken) else "a resumed trial ended differently from an unbroken one"
 
 
-def findings(outcome: Outcome) -> Any:
-    """All but the times."""
-    history = outcome.history
-    found = outcome.agent, outcome.steps, history.episodes(), history.diagnostics(), history.evaluations, history.notes
-    return json.dumps(capture((*found, history.measurements), lambda values: np.asarray(values).tobytes().hex()))
+def findings(outcome: Outcome) -> str:
+    """Returns a checksum of all but the times."""
+    history = outcome.history.state_dict() | {"timeline": None}
+    return checksum((outcome.agent.state_dict(), outcome.steps, history))

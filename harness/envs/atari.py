@@ -87,8 +87,6 @@ class Preprocessed(gym.Wrapper[Pixels, Any, Any, Any]):
     An episode is a whole game, with its raw score. `info["life_lost"]` tells the learner to end its return there.
     """
 
-    kept_attributes = ("env", "_screens", "_stack", "saved_emulator")
-
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         import cv2
 

@@ -58,6 +58,16 @@ class _Shared(RunningMeanStd):
 
     def update_from_moments(self, *moments: Any) -> None:
         super().update_from_moments(*moments)  # type: ignore[no-untyped-call]
+        self._publish()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"count": self.count, "mean": self.mean, "var": self.var}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.count, self.mean, self.var = state["count"], state["mean"], state["var"]
+        self._publish()
+
+    def _publish(self) -> None:
         size = self.mean.size
         self._row[0], self._row[1 : 1 + size], self._row[1 + size :] = self.count, self.mean.ravel(), self.var.ravel()
 

@@ -1,6 +1,7 @@
 """Reward scaling, as Engstrom et al. (2020) describe it."""
 
 from math import sqrt
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,12 +24,22 @@ class RewardScaler:
         self._scale = self.scale.numpy()
 
     def update(self, rollout: Rollout) -> None:
+        """Takes the rollout's rewards into the statistics, and sets `scale`."""
         columns = rollout.reward.numpy(), rollout.terminated.numpy(), rollout.truncated.numpy()
         self._scale[()] = _observe(*columns, self._running, self._moments, self._gamma)
 
     def __call__(self, rollout: Rollout) -> Tensor:
+        """Updates the statistics, and returns the rollout's rewards, scaled."""
         self.update(rollout)
         return rollout.reward * self.scale
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns its running sums and statistics, for a checkpoint."""
+        return {"running": self._running, "moments": self._moments, "scale": self._scale}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Takes back what `state_dict` returned, in place."""
+        self._running[:], self._moments[:], self._scale[()] = state["running"], state["moments"], state["scale"]
 
 
 @kernel

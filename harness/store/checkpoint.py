@@ -40,7 +40,7 @@ class CheckpointFile:
 
     def put(self, values: NDArray[Any]) -> Any:
         name, content = f"{len(self._archive.filelist)}.npy", _bytes_of(np.ascontiguousarray(values))
-        while len(content) > _BLOCK and not content[-_BLOCK:].any():  # the part of a replay memory that is yet to fill
+        while len(content) > _BLOCK and not content[-_BLOCK:].any():  # the part of a replay buffer that is yet to fill
             content = content[:-_BLOCK]
         with self._archive.open(name, "w", force_zip64=True) as member:
             np.save(member, content)

@@ -1,42 +1,46 @@
-"""Saving a trial as it goes, and taking it up again.
+"""Saving a trial as it goes, and resuming it.
 
-A trial that resumes starts as any other, and at its first pause between updates takes the saved state. So whatever is
-made on first use is there to take it. Each checkpoint also says where the unbroken trial stood a little later. If the
-resumed one does not get to that very point, something was not kept, and it starts over.
+A trial that resumes starts as any other, and loads the saved state at its first pause between updates, so whatever is
+made on first use is there to take it. Each checkpoint also has checksums of where the unbroken trial stood a little
+later. If the resumed one does not reach them, something was not saved, and it starts over.
 """
 
-import hashlib
 import logging
 import math
-import sys
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType, SimpleNamespace
 from typing import Any, Protocol
 
+import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from harness.compiler.program import MismatchError, Programs
+from harness.compiler.program import MismatchError
 from harness.registry.errors import explain
-from harness.registry.fingerprint import digest, is_users
+from harness.rollout.columns import columns
+from harness.rollout.transitions import Rollout
+from harness.snapshots.encoding import checksum, decode, encode
+from harness.snapshots.loading import InexactError
+from harness.training.carried_variables import why_not_resumable
 from harness.training.clock import Clock
-from harness.training.generators import GlobalGenerators
 from harness.training.history import History
-from harness.training.state import State, capture, has_state, restore
+from harness.training.state import TrainingState
 
 _log = logging.getLogger("harness")
+_FORMAT = 2
 _SECONDS, _WORK_TO_COST = 60, 60
-_WITNESS_PAUSES = 2
-_WENT_ASTRAY = "it did not go on as it had before it was interrupted"
+_CHECKED_UPDATES = 2
+_MOST_ROLLOUT_BYTES = 2**27
+_DIFFERS = "it did not go on as it had before it was interrupted"
+_MAY_DIFFER = "Its environment could not be restored after an interruption, so an unbroken run may differ."
 
 
 class CannotResumeError(Exception):
-    pass
+    """The trial must start over."""
 
 
-class Shelf(Protocol):
+class Storage(Protocol):
     """Holds one checkpoint: arrays, and JSON data that refers to them. The old one stands until `commit`."""
 
     def read(self) -> Any: ...
@@ -46,53 +50,27 @@ class Shelf(Protocol):
     def commit(self, data: Any) -> None: ...
 
 
-class TrainingState:
-    """All that a process of a trial must have back in order to go on."""
-
-    def __init__(self, *things: Any) -> None:
-        self.objects, self.is_complete = list(things), False
-        self.collectors: list[Any] = []
-        self.programs = Programs()
-
-    def keep(self, *things: Any, **values: Any) -> Any:
-        for thing in things:
-            if not (has_state(thing) or thing is None or isinstance(thing, list | dict | set | deque)):
-                raise TypeError(f"run.keep cannot restore {thing!r} in place. Give it by name: now = run.keep(x=x).")
-        self.objects += [*things, namespace := SimpleNamespace(**values)]
-        self.is_complete = True
-        return namespace
-
-    def is_exact(self) -> bool:
-        return all(collector.is_exact() for collector in self.collectors)
-
-    def state_dict(self, *put: Any) -> State:
-        return capture(self._parts(), *put)
-
-    def load_state_dict(self, state: State, *get: Any) -> None:
-        # A checkpoint of an earlier version ends before the programs.
-        restore(self._parts()[: len(state[1])], state, *get)
-
-    def _parts(self) -> list[Any]:
-        # The generators come after the actors, since restoring an environment may draw from them.
-        return [self.objects, self.collectors, GlobalGenerators(), self.programs]
-
-    @property
-    def place(self) -> list[int]:
-        """Tells the loops of an algorithm apart, if it has several."""
-        return [len(self.objects), len(self.collectors)]
-
-
 class Checkpoints:
-    def __init__(self, shelf: Shelf, seconds: float | None = None, check_steps: int = 200) -> None:
+    def __init__(self, file: Storage, seconds: float | None = None, check_steps: int = 200) -> None:
         """By default it saves once a minute, or less often if that would take over a sixtieth of the time."""
-        self._shelf, self._fixed_seconds = shelf, seconds
+        self._file, self._fixed_seconds, self._check_steps = file, seconds, check_steps
         try:
-            self._resuming = shelf.read()
+            self._to_resume = file.read()
         except Exception as error:
             raise CannotResumeError(f"it is damaged ({explain(error)})") from error
+        if self._to_resume and self._to_resume.get("format") != _FORMAT:
+            raise CannotResumeError("another version of the harness wrote it")
+        self.failure: str | None = None
+        """Why no more checkpoints are saved, if that is so."""
+        self._algorithm: object = None
+        self._place: list[int] = []
         self._pending: dict[str, Any] | None = None
-        self._pauses = self._pending_since = 0
-        self._on_probation, self._check_steps = False, check_steps
+        """The checkpoint that is waiting for its checksums to be written, or to be compared."""
+        self._updates = 0
+        self._is_checking = False
+        self._rollouts: list[list[Tensor]] = []
+        """Those since the pending checkpoint, or in a trial that has resumed, those that the unbroken one had next."""
+        self._is_exact, self._room = True, 0
         self._schedule(0)
 
     def _schedule(self, cost: float) -> None:
@@ -101,87 +79,114 @@ class Checkpoints:
 
     @contextmanager
     def checking(self, algorithm: object) -> Iterator[None]:
-        """The unbroken trial neither failed nor ended before its witness, so a resumed one that does is another."""
+        """Surrounds training. The unbroken trial neither failed nor ended before its checksums, so nor may this one."""
+        self._algorithm = algorithm
         try:
             yield
         except Exception as error:
-            if self._on_probation and not isinstance(error, MismatchError):
-                raise CannotResumeError(str(error) if type(error) is CannotResumeError else explain(error)) from error
+            if self._is_checking and not isinstance(error, MismatchError):
+                is_clear = isinstance(error, CannotResumeError | InexactError)
+                raise CannotResumeError(str(error) if is_clear else explain(error)) from error
             raise
-        if self._on_probation:
-            raise CannotResumeError(_WENT_ASTRAY)
+        if self._is_checking:
+            raise CannotResumeError(_DIFFERS)
+
+    def before_update(self, rollout: Rollout) -> None:
+        """Lets the learner be checked even if its environment does not repeat, on the unbroken trial's rollouts."""
+        if self._pending and not self._is_checking:
+            self._room -= sum(column.nbytes for column in columns(rollout))
+            self._rollouts += [[column.clone() for column in columns(rollout)]] if self._room >= 0 else []
+        elif self._pending and self._rollouts:
+            for column, saved in zip(columns(rollout), self._rollouts.pop(0), strict=True):
+                if column.shape != saved.shape:
+                    raise CannotResumeError(_DIFFERS)
+                column.copy_(saved)
 
     def pause(
-        self, kept: TrainingState, clock: Clock, history: History, steps: int, agent: Any, *, repeats: bool = True
+        self,
+        state: TrainingState,
+        clock: Clock,
+        history: History,
+        steps: int,
+        agent: nn.Module,
+        *,
+        repeats: bool = True,
     ) -> None:
-        """Between two updates. `witness` gives what must repeat, if the trial is one that does."""
-        witness = (lambda: (agent, history.episodes(), users_counters())) if repeats else None
-        self._pauses += 1
-        if self._resuming:
-            if kept.place == self._resuming["place"]:
+        """Comes between two updates. Only a trial that `repeats` can have checksums."""
+        self._updates += 1
+        if state.place != self._place:
+            self._place = state.place
+            state.note_originals()
+        if self._to_resume:
+            if state.place == self._to_resume["place"]:
                 with clock.paused():
-                    self._resume(kept, witness is not None)
+                    self._resume(state, history, repeats=repeats)
         elif self._pending:
-            if self._pauses >= self._pending_since + _WITNESS_PAUSES and steps >= self._pending["witness_from"]:
+            if self._updates >= _CHECKED_UPDATES and steps >= self._pending["check_from"]:
                 with clock.paused():
-                    self._settle(history, _digest(witness))
-        elif time.monotonic() >= self._due and kept.is_complete:
+                    sums = {"agent": checksum(agent.state_dict()), "episodes": checksum(history.episodes())}
+                    (self._compare if self._is_checking else self._commit)(sums)
+        elif state.is_complete and time.monotonic() >= self._due:
             with clock.paused():
-                self._save(kept, steps)
-                if self._pending and not witness:
-                    self._settle(history, None)
+                self._save(state, steps)
+                if self._pending and not repeats:
+                    self._commit(None)
 
-    def _save(self, kept: TrainingState, steps: int) -> None:
-        start = time.monotonic()
+    def _save(self, state: TrainingState, steps: int) -> None:
+        if self._algorithm and (why := why_not_resumable(self._algorithm)):
+            self._give_up(why)
+            return
+        start, self._algorithm = time.monotonic(), None
         try:
-            self._shelf.begin()
-            state = kept.state_dict(self._shelf.put)
+            self._file.begin()
+            saved = encode(state.live_state_dict(), self._file.put)
         except Exception as error:
-            self._give_up(error)
-        else:
-            witness_from = steps + self._check_steps
-            self._pending = {"place": kept.place, "steps": steps, "witness_from": witness_from, "state": state}
-            self._pending_since, self._cost = self._pauses, time.monotonic() - start
+            self._give_up(f"one could not be saved: {explain(error)}")
+            return
+        self._pending = {"place": state.place, "steps": steps, "check_from": steps + self._check_steps, "state": saved}
+        self._updates, self._rollouts, self._room = 0, [], _MOST_ROLLOUT_BYTES
+        self._cost = time.monotonic() - start
 
-    def _resume(self, kept: TrainingState, has_witness: bool) -> None:
-        saved, self._resuming, self._on_probation = self._resuming, None, True
-        kept.load_state_dict(saved.pop("state"), self._shelf.get)
-        self._pending, self._pending_since = saved if has_witness else None, self._pauses
-        self._on_probation, self._was_retraced = has_witness, all(actor.is_exact() for actor in kept.collectors)
-        _log.warning(f"It goes on from its checkpoint at step {saved['steps']:,}.")
-
-    def _settle(self, history: History, reached: str | None) -> None:
+    def _commit(self, sums: dict[str, str] | None) -> None:
         assert self._pending is not None
         pending, self._pending, start = self._pending, None, time.monotonic()
-        if not self._on_probation:
-            try:
-                self._shelf.commit(pending | {"witness": reached})
-                self._schedule(self._cost + time.monotonic() - start)
-            except OSError as error:
-                self._give_up(error)
-            return
-        if self._was_retraced and reached != pending["witness"]:
-            raise CannotResumeError(_WENT_ASTRAY)
-        if not self._was_retraced:
-            history.note("Its environment could not be restored after an interruption, so an unbroken run may differ.")
-        self._on_probation = False
+        try:
+            rollouts = encode(_joined(self._rollouts), self._file.put)
+            self._file.commit(pending | {"format": _FORMAT, "checksums": sums, "rollouts": rollouts})
+        except OSError as error:
+            self._give_up(f"one could not be saved: {explain(error)}")
+        else:
+            self._schedule(self._cost + time.monotonic() - start)
+        self._rollouts = []
+
+    def _resume(self, state: TrainingState, history: History, *, repeats: bool) -> None:
+        saved, self._to_resume, self._is_checking = self._to_resume, None, True
+        state.load_live_state_dict(decode(saved.pop("state"), self._file.get))
+        self._is_exact = state.is_exact()
+        if not self._is_exact:
+            history.note(_MAY_DIFFER)
+            self._rollouts = _split(decode(saved["rollouts"], self._file.get))
+        self._pending, self._updates, self._is_checking = saved if repeats else None, 0, repeats
+        _log.warning(f"It goes on from its checkpoint at step {saved['steps']:,}.")
+
+    def _compare(self, sums: dict[str, str]) -> None:
+        assert self._pending is not None
+        expected, self._pending = self._pending["checksums"], None
+        if sums["agent"] != expected["agent"] or (self._is_exact and sums != expected):
+            raise CannotResumeError(_DIFFERS)
+        self._is_checking = False
         self._schedule(0)
 
-    def _give_up(self, error: Exception) -> None:
-        _log.warning(f"It goes on without further checkpoints, since one could not be saved: {explain(error)}")
-        self._due = math.inf
+    def _give_up(self, why: str) -> None:
+        _log.warning(f"It goes on without further checkpoints, since {why}")
+        self.failure, self._due = why, math.inf
 
 
-def users_counters() -> list[Any]:
-    """The whole numbers in a user's training loop. One that was not kept may first matter long after the witness."""
-    frame: FrameType | None = sys._getframe()
-    numbers = []
-    while frame and (module := frame.f_globals.get("__name__")) != "harness.training.trial":
-        if is_users(module):
-            numbers += sorted((name, value) for name, value in frame.f_locals.items() if type(value) is int)
-        frame = frame.f_back
-    return numbers
+def _joined(rollouts: list[list[Tensor]]) -> tuple[list[int], list[Tensor]]:
+    """Returns their lengths and their columns, since a file takes a few long arrays faster than many short ones."""
+    return [len(rollout[0]) for rollout in rollouts], [torch.cat(pieces) for pieces in zip(*rollouts, strict=True)]
 
 
-def _digest(witness: Callable[[], Any] | None) -> str:
-    return digest(capture(witness and witness(), lambda values: hashlib.sha256(values.tobytes()).hexdigest()))
+def _split(joined: tuple[list[int], list[Tensor]]) -> list[list[Tensor]]:
+    lengths, whole = joined
+    return [list(pieces) for pieces in zip(*(column.split(lengths) for column in whole), strict=True)]

@@ -8,8 +8,6 @@ from numba.core import event
 
 
 class Clock(event.Listener):
-    kept_attributes = ("_wall", "_cpu")
-
     def __init__(self) -> None:
         self._pauses = 1
         self._wall = self._cpu = 0.0
@@ -28,6 +26,12 @@ class Clock(event.Listener):
         """Those of other processes of the trial."""
         self._wall += seconds
         self._cpu += cpu_seconds
+
+    def state_dict(self) -> dict[str, float]:
+        return {"seconds": self.seconds, "cpu_seconds": self.cpu_seconds}
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        self.add(seconds=state["seconds"] - self.seconds, cpu_seconds=state["cpu_seconds"] - self.cpu_seconds)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -17,9 +17,9 @@ from harness.rollout.inference import Inference
 from harness.rollout.policy import Policy
 from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Agent
-from harness.training.checkpoints import TrainingState
 from harness.training.clock import Clock
 from harness.training.history import History
+from harness.training.state import TrainingState
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,6 +36,8 @@ class Context:
     cleanup: ExitStack = field(default_factory=ExitStack)
     workers: tuple[int, str] | None = None
     """How many asynchronous workers there were, and their mode."""
+    before_learning: Callable[[Rollout], None] = lambda rollout: None
+    """Checkpoints see each rollout here, and may put the saved one in its place."""
 
     def for_child(self, clock: Clock) -> "Context":
         """Returns that of a forked process, which has a history, a state and things to close of its own."""

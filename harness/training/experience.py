@@ -43,6 +43,7 @@ class Experience:
             boundaries[horizon - 1 :: horizon] = 1
             count.add(steps)
             count.before_update()
+            context.before_learning(rollout)
             yield rollout
             count.after_update()
 
@@ -61,7 +62,8 @@ class Experience:
                     finished.append(transitions)
             count.before_update()
             if finished:
-                yield Rollout.joined(finished)
+                context.before_learning(rollout := Rollout.joined(finished))
+                yield rollout
             count.after_update()
 
     def _collector(

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 import numpy as np
 from torch import Tensor
@@ -22,7 +22,7 @@ class History:
         self.notes: list[str] = []
         self.measurements: dict[str, list[dict[str, str | float | None]]] = {}
         self.drawn: dict[str, float] = {}
-        """Settings that the trial drew for itself."""
+        """Hyperparameters that the trial drew for itself."""
 
     def absorb(self, other: "History") -> None:
         """Takes in what a worker's process noted."""
@@ -69,6 +69,22 @@ class History:
             name: np.array([(step, total / count) for step, total, count in sorted(cells.values())])
             for name, cells in self._diagnostics.items()
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "episodes": np.array(self._episodes),
+            "diagnostics": self._diagnostics,
+            "evaluations": self.evaluations,
+            "timeline": self.timeline,
+            "notes": self.notes,
+            "measurements": self.measurements,
+            "drawn": self.drawn,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._episodes, self._diagnostics = array("d", state["episodes"].tobytes()), state["diagnostics"]
+        self.evaluations, self.timeline, self.notes = state["evaluations"], state["timeline"], state["notes"]
+        self.measurements, self.drawn = state["measurements"], state["drawn"]
 
 
 def _cell(value: str | SupportsFloat) -> str | float | None:

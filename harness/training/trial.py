@@ -63,6 +63,8 @@ def train(
         progress = Progress(context, evaluator, checkpoints, on_report=on_progress, on_evaluation=measure)
         context.state.objects += agent, progress, history, clock
         run = Run(context, progress, evaluator)
+        if checkpoints:
+            context.before_learning = checkpoints.before_update
         checking = checkpoints.checking(algorithm) if checkpoints else nullcontext()
         try:
             with global_generators(trial.seed, "training"), context.cleanup, clock.running(), checking:

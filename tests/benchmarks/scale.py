@@ -55,9 +55,9 @@ def checkpoints():
     for name, config, steps in (("ppo", preset("ppo"), 100_000), ("sac", sac, 1_001_000)):
         with tempfile.TemporaryDirectory() as folder:
             task, path = resolve(Env("Hopper-v5")), Path(folder, "checkpoint.zip")
-            timed = Timed(shelf := CheckpointFile(path), seconds=2)
+            timed = Timed(file := CheckpointFile(path), seconds=2)
             train(Trial(config, task.identity, 0, steps, Evaluation(episodes=1), "compiled"), task, checkpoints=timed)
-            shelf.abandon()
+            file.abandon()
             print(f"checkpoint of {name}: {path.stat().st_size / 1e6:.1f} MB in {timed.cost:.3f} s", flush=True)
 
 

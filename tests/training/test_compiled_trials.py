@@ -53,16 +53,16 @@ def _unseen(monkeypatch):
 
 
 def test_a_resumed_trial_falls_back_at_the_same_call_as_the_unbroken_one(monkeypatch, caplog):
-    shelf, calls, fall_back = MemoryFile(), [], Program._fall_back
+    file, calls, fall_back = MemoryFile(), [], Program._fall_back
     seen = SimpleNamespace(steps=0)
     monkeypatch.setattr(Program, "_fall_back", lambda *arguments: calls.append(seen.steps) or fall_back(*arguments))
 
     def run(seconds):
-        checkpoints = Checkpoints(shelf, seconds=seconds, check_steps=8)
+        checkpoints = Checkpoints(file, seconds=seconds, check_steps=8)
         return trained(Staged(), 600, checkpoints=checkpoints, on_progress=lambda steps: setattr(seen, "steps", steps))
 
     unbroken = run(0)
-    shelf.documents[:] = [document for document in shelf.documents if 210 < json.loads(document)["steps"] < 290]
+    file.documents[:] = [document for document in file.documents if 210 < json.loads(document)["steps"] < 290]
     assert findings(run(math.inf)) == findings(unbroken)
     assert "goes on from its checkpoint" in caplog.text
     assert calls == [400, 400]
@@ -78,7 +78,7 @@ def test_a_change_after_the_last_recheck_by_count_is_found_and_the_trial_can_sta
     assert "test_compiled_trials.py, line" in again.history.notes[0]
 
 
-def test_a_mismatch_passes_a_workers_process_and_a_checkpoints_probation(monkeypatch):
+def test_a_mismatch_passes_a_workers_process_and_a_checkpoints_check(monkeypatch):
     def mismatch(*arguments):
         raise MismatchError("the note")
 
@@ -86,7 +86,7 @@ def test_a_mismatch_passes_a_workers_process_and_a_checkpoints_probation(monkeyp
     with pytest.raises(MismatchError, match=r"^the note$"):
         trained(SMALL_A3C, 200)
     checkpoints = Checkpoints(MemoryFile())
-    checkpoints._on_probation = True
+    checkpoints._is_checking = True
     with pytest.raises(MismatchError), checkpoints.checking(None):
         mismatch()
 

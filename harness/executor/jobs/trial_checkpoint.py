@@ -21,7 +21,7 @@ class TrialCheckpoint(CheckpointFile):
             self._earlier = data.pop("record", {})
         return data
 
-    def take_up(self, home: Path) -> None:
+    def resume(self, home: Path) -> None:
         """Carries over what `read` found, unless the trial would go on with other data than it began with."""
         inputs = self._earlier.get("inputs", {})
         for name in PresentInputs(home).changed(inputs):

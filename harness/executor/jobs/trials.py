@@ -87,7 +87,7 @@ class TrialJob:
         file = TrialCheckpoint(self.checkpoint_path(results), recorder, eager_because)
         try:
             checkpoints = Checkpoints(file, seconds_from("HARNESS_CHECKPOINT_SECONDS"))
-            file.take_up(self.dependencies.homes[0])
+            file.resume(self.dependencies.homes[0])
             outcome = train(self.trial, self.task, on_progress, checkpoints, eager_because=file.eager_because)
         except (CannotResumeError, MismatchError):
             file.remove()

@@ -1,0 +1,1 @@
+"""Saving the state of live objects as plain data, and bringing it back. It knows nothing of training."""
