@@ -14,7 +14,7 @@ from .algorithms.trpo import TRPO as TRPO
 from .algorithms.vpg import AdaptiveVPG as AdaptiveVPG
 from .algorithms.vppo import VPPO as VPPO
 from .api import load_policy as load_policy, load_results as load_results, run_experiment as run_experiment
-from .buffers.minibatches import minibatches as minibatches
+from .buffers.batches import minibatches as minibatches
 from .buffers.prioritized import Priorities as Priorities
 from .buffers.replay import Memory as Memory
 from .conformance.suite import Conformance as Conformance
@@ -42,7 +42,7 @@ from .nn.agents.squashed import (
     TunedEntropy as TunedEntropy,
 )
 from .nn.networks import CNN as CNN, LSTM as LSTM, MLP as MLP
-from .nn.optimizers import Adam as Adam
+from .nn.optimizers import Adam as Adam, Optimizer as Optimizer
 from .registry.config import Config as Config
 from .registry.errors import InputError as InputError
 from .registry.experiment import Env as Env, Evaluation as Evaluation, Experiment as Experiment

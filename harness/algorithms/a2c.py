@@ -17,7 +17,7 @@ from harness.nn.agents.actor_critic import ActorCritic
 from harness.nn.distributions import Distribution, Noise
 from harness.nn.networks import CNN, LSTM, MLP, ActionValue
 from harness.nn.optimizers import Adam, RMSProp
-from harness.nn.targets import Trailing
+from harness.nn.targets import TargetModel
 from harness.registry.config import AddedLater, Count, Decay, Positive, Weight
 from harness.registry.errors import InputError
 from harness.registry.search import Discount, LearningRate, Range
@@ -123,7 +123,7 @@ class A2C(Algorithm):
         optimizer = kind(
             agent.parameters(), self.learning_rate, epsilon=self.optimizer_epsilon, max_norm=self.max_grad_norm
         )
-        average, rng = Trailing(agent, optimizer), run.rng("next actions")
+        average, rng = TargetModel(agent), run.rng("next actions")
         scaler = RewardScaler(self.gamma, self.actors if self.horizon else 1)
         run.keep(optimizer, average, rng, scaler)
         step_on_episodes = RaggedUpdate(run, optimizer, lambda a2c, rows: a2c.losses(agent, average.network, rows))
@@ -136,7 +136,7 @@ class A2C(Algorithm):
             else:
                 norm = step_on_episodes(a2c, batch, 1 / terms)
             if a2c.trust_region:
-                average.follow(1 - a2c.trust_region.decay)
+                average.polyak_update(1 - a2c.trust_region.decay)
             if a2c.normalize_observations:
                 agent.observe(rollout.observation)
             return norm

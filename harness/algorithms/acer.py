@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.buffers.sequences import Segments
+from harness.buffers.sequences import SequenceBuffer
 from harness.envs.spaces import Spaces
 from harness.losses.returns import clipped
 from harness.losses.reward_scaler import RewardScaler
@@ -15,7 +15,7 @@ from harness.nn.agents.actor_critic import ActorCritic
 from harness.nn.distributions import Categorical, Distribution, Noise, mapped
 from harness.nn.networks import CNN, MLP, AsPlayed
 from harness.nn.optimizers import Adam
-from harness.nn.targets import Trailing
+from harness.nn.targets import TargetModel
 from harness.registry.config import Count, NonNegative, Positive, Weight
 from harness.registry.search import Discount, LearningRate, Range
 from harness.rollout.sums import discounted_sums, later
@@ -84,9 +84,9 @@ class ACER(Algorithm):
 
     def train(self, agent: Dueling, run: Run) -> None:
         optimizer = Adam(agent.parameters(), self.learning_rate, epsilon=1e-5, max_norm=self.max_grad_norm)
-        average, scaler, rng = Trailing(agent, optimizer), RewardScaler(self.gamma, self.actors), run.rng("replay")
+        average, scaler, rng = TargetModel(agent), RewardScaler(self.gamma, self.actors), run.rng("replay")
         noise = Noise(run.spaces, run.rng("actions"), self.action_samples, self.actors * self.horizon)
-        memory: Segments[Batch] = Segments(min(self.memory, run.budget), self.actors, self.horizon)
+        memory: SequenceBuffer[Batch] = SequenceBuffer(min(self.memory, run.budget), self.actors, self.horizon)
         run.keep(optimizer, average, scaler, rng, noise, memory)
 
         @run.compile
@@ -94,21 +94,21 @@ class ACER(Algorithm):
             rollout = batch.rollout._replace(reward=clipped(batch.rollout.reward * reward_scale, acer.reward_clip))
             norm = optimizer.minimize(acer.loss(agent, average.network, Batch(rollout, batch.behaviour), noise))
             if acer.trust_region:
-                average.follow(1 - acer.trust_region.decay)
+                average.polyak_update(1 - acer.trust_region.decay)
             return norm
 
         for rollout in run.rollouts(agent.sampling(), self.horizon, self.actors):
             if len(rollout.reward) < self.actors * self.horizon:
                 continue  # the budget's last few steps make no whole segment
             with torch.no_grad():
-                fresh = memory.add(Batch(rollout, agent.policy(rollout.observation)))
+                memory.add(Batch(rollout, agent.policy(rollout.observation)))
             if self.scale_rewards:
                 scaler.update(rollout)
             if self.anneal_learning_rate:
                 optimizer.set_rate(self.learning_rate * run.remaining)
             replays = rng.poisson(self.replay_ratio) if run.steps >= self.warm_up else 0
-            draws = [memory.draw(rng) for _ in range(replays)]
-            norms = [update(self, memory.batch(rows), noise.draw(), scaler.scale) for rows in (fresh, *draws)]
+            norms = [update(self, memory.latest(), noise.draw(), scaler.scale)]
+            norms += [update(self, memory.sample(rng), noise.draw(), scaler.scale) for _ in range(replays)]
             run.log(gradient_norm=np.mean([float(norm) for norm in norms]))
             if self.normalize_observations:
                 agent.observe(rollout.observation)

@@ -10,13 +10,14 @@ from pydantic import model_validator
 from torch import Tensor
 
 from harness.algorithms.asynchronous import Asynchronous, Replica
-from harness.buffers.replay import Memory, Replay, Rows, Transitions
+from harness.buffers.replay import Memory, ReplayBuffer, Transitions
+from harness.buffers.storage import Indices
 from harness.envs.spaces import ActionKind, Spaces
 from harness.losses.returns import clipped, n_step_returns
 from harness.nn.agents import rules
 from harness.nn.agents.q_network import QNetwork
 from harness.nn.networks import CNN, LSTM, MLP
-from harness.nn.targets import Trailing
+from harness.nn.targets import TargetModel
 from harness.registry.config import Config, Count, Fraction, Positive
 from harness.registry.search import Range
 from harness.rollout.behaviour import Behaviour
@@ -89,15 +90,15 @@ class AsyncQ(Asynchronous):
 
     def train(self, agent: QNetwork, run: Run) -> None:
         optimizer = self.share(agent, run)
-        target = Trailing(agent, optimizer)
+        target = TargetModel(agent)
         target.network.share_memory()
         copies = torch.zeros(1, dtype=torch.int64).share_memory_().numpy()
         self.in_workers(agent, optimizer, run, functools.partial(self.work, target, copies))
 
-    def work(self, target: Trailing[QNetwork], copies: Rows, worker: Worker, replica: Replica) -> Iterator[None]:
+    def work(self, target: TargetModel[QNetwork], copies: Indices, worker: Worker, replica: Replica) -> Iterator[None]:
         local, epsilons = replica.network, self.exploration.epsilons(worker, self.t_max)
         epsilon, chance, rng = torch.tensor([next(epsilons)]), torch.zeros(2), worker.rng("next actions")
-        replay = Replay(self.memory, worker) if self.memory else None
+        replay = ReplayBuffer(worker, self.memory, gamma=self.gamma) if self.memory else None
         worker.keep(target, copies, epsilons, epsilon, rng, replay)
 
         @worker.compile
@@ -108,17 +109,17 @@ class AsyncQ(Asynchronous):
             return loss
 
         for rollout in worker.rollouts(Behaviour(local.greedy().network, rules.epsilon_greedy, epsilon), self.t_max):
-            if replay:
+            if replay is not None:
                 replay.add(rollout)
-            if not replay or replay.ready:
+            if replay is None or replay.ready:
                 if self.target == "sarsa":
                     rng.random(dtype="float32", out=chance.numpy())
                 replica.anneal()
-                worker.log(value_loss=update(self, replay.sample() if replay else rollout, epsilon, chance))
+                worker.log(value_loss=update(self, rollout if replay is None else replay.sample(), epsilon, chance))
                 worker.updated()
             if (due := worker.steps // self.target_interval) > copies[0]:
                 copies[0] = due
-                target.catch_up()
+                target.hard_update()
             epsilon.fill_(next(epsilons))
             yield
 

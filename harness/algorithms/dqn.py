@@ -7,8 +7,8 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.buffers.prioritized import Priorities, PrioritizedReplay
-from harness.buffers.replay import Memory, Replay, Transitions
+from harness.buffers.prioritized import Priorities, PrioritizedReplayBuffer
+from harness.buffers.replay import Memory, ReplayBuffer, Transitions
 from harness.envs.spaces import ActionKind, Spaces
 from harness.losses.returns import clipped
 from harness.losses.value_losses import Alignment, Loss, measure_overestimation, penalty
@@ -16,7 +16,7 @@ from harness.nn.agents import rules
 from harness.nn.agents.q_network import QNetwork
 from harness.nn.networks import CNN, MLP
 from harness.nn.optimizers import Adam
-from harness.nn.targets import Trailing
+from harness.nn.targets import TargetModel
 from harness.registry.config import Config, Count, Fraction, Positive
 from harness.registry.search import Discount, LearningRate, Range
 from harness.rollout.behaviour import Behaviour
@@ -70,8 +70,8 @@ class DQN(Algorithm):
 
     def train(self, agent: QNetwork, run: Run) -> None:
         optimizer = Adam(agent.parameters(), self.learning_rate, max_norm=self.max_grad_norm)
-        target, replay, epsilon = Trailing(agent, optimizer), self._replay(run), torch.tensor([self.epsilon_at(0)])
-        weights = replay.weights if isinstance(replay, PrioritizedReplay) else torch.ones(self.memory.batch)
+        target, replay, epsilon = TargetModel(agent), self._replay(run), torch.tensor([self.epsilon_at(0)])
+        weights = replay.weights if isinstance(replay, PrioritizedReplayBuffer) else torch.ones(self.memory.batch)
         run.keep(optimizer, target, replay, epsilon)
 
         @run.compile
@@ -90,11 +90,11 @@ class DQN(Algorithm):
                 if self.anneal_learning_rate:
                     optimizer.set_rate(self.learning_rate * run.remaining)
                 loss, errors = update(self, replay.sample(), weights)
-                if isinstance(replay, PrioritizedReplay):
-                    replay.reprioritize(errors)
+                if isinstance(replay, PrioritizedReplayBuffer):
+                    replay.update_priorities(errors)
                 run.log(value_loss=loss)
             if self.target_interval and run.steps % self.target_interval < self.update_interval:
-                target.catch_up()
+                target.hard_update()
 
     def losses(self, agent: QNetwork, target: QNetwork, batch: Transitions) -> tuple[Tensor, Tensor]:
         """Each row's loss, and its TD error r + γ max Q_target(s', ·) - Q(s, a)."""
@@ -117,11 +117,11 @@ class DQN(Algorithm):
         left = max(0, 1 - progress / self.epsilon_share) if self.epsilon_share else 0
         return self.epsilon + (self.epsilon_start - self.epsilon) * left
 
-    def _replay(self, run: Run) -> Replay:
-        options = self.alignment.needs(self.gamma) if self.alignment else {}
+    def _replay(self, run: Run) -> ReplayBuffer:
+        options = self.alignment.needs() if self.alignment else {}
         if self.priorities:
-            return PrioritizedReplay(self.priorities, self.memory, run, **options)
-        return Replay(self.memory, run, **options)
+            return PrioritizedReplayBuffer(run, self.memory, self.priorities, gamma=self.gamma, **options)
+        return ReplayBuffer(run, self.memory, gamma=self.gamma, **options)
 
     def measure(self, agent: QNetwork, run: Run, step: int) -> None:
         if not (run.spaces.image or self.reward_clip):  # whole games would not fit in memory, or be on Q's scale

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from harness.buffers.minibatches import minibatches
+from harness.buffers.batches import minibatches
 from harness.losses.returns import GAE, Advantage, explained_variance, standardized
 from harness.losses.reward_scaler import RewardScaler
 from harness.nn.agents.actor_critic import ActorCritic

@@ -6,7 +6,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.buffers.minibatches import minibatches
+from harness.buffers.batches import minibatches
 from harness.envs.spaces import Spaces
 from harness.losses.objectives import Clip, Objective, Step
 from harness.losses.returns import GAE, Advantage, clipped, explained_variance, standardized

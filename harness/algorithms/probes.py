@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from harness.algorithms.ppo import PPO, Batch
 from harness.algorithms.reinforce import Reinforce
-from harness.buffers.minibatches import minibatches
+from harness.buffers.batches import minibatches
 from harness.losses.objectives import Clip, Step
 from harness.losses.returns import GAE, n_step_returns, steps_since_start
 from harness.losses.reward_scaler import RewardScaler

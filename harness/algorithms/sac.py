@@ -9,7 +9,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.buffers.replay import Memory, Replay, Transitions
+from harness.buffers.replay import Memory, ReplayBuffer, Transitions
 from harness.envs.spaces import Spaces
 from harness.losses.value_losses import Alignment, Loss, measure_overestimation, penalty
 from harness.nn.agents.squashed import (
@@ -25,7 +25,7 @@ from harness.nn.agents.squashed import (
 from harness.nn.distributions import Noise
 from harness.nn.networks import MLP, ActionValue
 from harness.nn.optimizers import Adam
-from harness.nn.targets import Trailing
+from harness.nn.targets import TargetModel
 from harness.registry.config import Count, Positive, Weight
 from harness.registry.errors import InputError
 from harness.registry.search import Discount, LearningRate
@@ -82,7 +82,7 @@ class SAC(Algorithm):
             Adam(parameters, self.learning_rate, max_norm=self.max_grad_norm)
             for parameters in (agent.critics.parameters(), agent.policy.parameters(), [agent.log_entropy_weight])
         )
-        old_critics, old_policy = Trailing(agent.critics, critic), Trailing(agent.policy, actor)
+        old_critics, old_policy = TargetModel(agent.critics), TargetModel(agent.policy)
         next_critics = old_critics.network if self.target else agent.critics
         next_policy = old_policy.network if self.target and self.target.policy else agent.policy
 
@@ -100,12 +100,12 @@ class SAC(Algorithm):
                 surplus = entropy.detach() - sac.entropy.goal(run.spaces)
                 temperature.minimize(agent.log_entropy_weight * surplus)
             if sac.target:
-                old_critics.follow(sac.target.rate)
+                old_critics.polyak_update(sac.target.rate)
                 if sac.target.policy:
-                    old_policy.follow(sac.target.rate)
+                    old_policy.polyak_update(sac.target.rate)
             return torch.stack([entropy, agent.log_entropy_weight.exp(), (output.abs() > 3).float().mean()])
 
-        replay = Replay(self.memory, run, **(self.alignment.needs(self.gamma) if self.alignment else {}))
+        replay = ReplayBuffer(run, self.memory, gamma=self.gamma, **(self.alignment.needs() if self.alignment else {}))
         noise, behaviour = Noise(run.spaces, run.rng("noise"), 3, self.memory.batch), agent.exploring(self.exploration)
         now = run.keep(
             critic, actor, temperature, old_critics, old_policy, replay, noise, behaviour.settings, updates=0

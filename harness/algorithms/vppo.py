@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from harness.buffers.replay import Memory, Replay, Transitions
+from harness.buffers.replay import Memory, ReplayBuffer, Transitions
 from harness.envs.spaces import Spaces
 from harness.losses.value_losses import Alignment, Loss, penalty
 from harness.nn.agents import rules
@@ -96,8 +96,8 @@ class VPPO(Algorithm):
 
     def train(self, agent: Networks, run: Run) -> None:
         optimizer = Adam(agent.parameters(), self.learning_rate, max_norm=self.max_grad_norm)
-        options = self.alignment.needs(self.gamma) if self.alignment else {"gamma": self.gamma}
-        replay = Replay(self.memory, run, **options, extra=((run.spaces.action_width,), ()))
+        options = self.alignment.needs() if self.alignment else {"returns_to_go": True}
+        replay = ReplayBuffer(run, self.memory, gamma=self.gamma, **options)
         behaviour, advantage = agent.exploring(self.epsilon, self.random_std), torch.zeros(1)
         by_axis = behaviour.settings[None, 4:]
         run.keep(optimizer, replay)

@@ -1,4 +1,4 @@
-"""A column of images for a replay memory, in which each frame is stored once."""
+"""A column of images for a replay buffer, in which each frame is stored once."""
 
 from typing import Any
 
@@ -14,9 +14,9 @@ _PIECE = 4096
 
 
 class Frames:
-    """Stacked frames overlap from one step to the next. So a row is a list of planes, which rows share.
+    """Stacked frames overlap from one step to the next. So an image is a list of frames, which images share.
 
-    A plane is freed with the last row that has it.
+    A frame is freed with the last image that has it.
     """
 
     dtype = torch.uint8
@@ -25,23 +25,25 @@ class Frames:
         """`follows` is the column of observations, if this one holds what came next. They are written in turn."""
         self.shape = rows, *image
         self._rows: list[list[Frame]] = [[]] * rows
-        self._latest: list[Frame] = follows._latest if follows else []
+        self._latest: dict[int, list[Frame]] = follows._latest if follows else {}
         self._family: list[Frames] = follows._family if follows else []
         self._family.append(self)
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __setitem__(self, row: int, image: Frame) -> None:
+    def store(self, row: int, image: Frame, actor: int = 0) -> None:
+        """Stores an image, sharing the frames that it has in common with that actor's previous one."""
         for shift in (0, 1):
-            kept = self._latest[shift:]
+            kept = self._latest.get(actor, [])[shift:]
             if all(map(np.array_equal, kept, image)):
                 break
         else:
             kept = []
-        self._rows[row] = self._latest[:] = [*kept, *(plane.copy() for plane in image[len(kept) :])]
+        self._rows[row] = self._latest[actor] = [*kept, *(plane.copy() for plane in image[len(kept) :])]
 
     def take(self, rows: NDArray[np.int64], to: Tensor) -> None:
+        """Copies the chosen images into a batch."""
         planes: list[Any] = [plane for row in rows.tolist() for plane in self._rows[row]]
         np.stack(planes, out=to.numpy().reshape(-1, *self.shape[2:]))
 

@@ -34,13 +34,15 @@ class Alignment(Config):
     bootstrap: bool = False
     """Whether G goes on past a time limit, by the present value of the state there. If not, it is biased."""
 
-    def needs(self, gamma: float) -> dict[str, Any]:
+    def needs(self) -> dict[str, Any]:
         """Of the replay memory."""
-        return {"gamma": gamma, "last_observations": self.bootstrap}
+        return {"returns_to_go": True, "last_observations": self.bootstrap}
 
     @torch.no_grad()
     def returns(self, batch: Transitions, value: Callable[[Tensor], Tensor]) -> Tensor:
         """Returns G for each transition, given a function for the value of an observation."""
+        assert batch.return_to_go is not None
+        assert batch.tail_weight is not None
         if batch.last_observation is None:
             return batch.return_to_go
         return batch.return_to_go + batch.tail_weight * value(batch.last_observation)

@@ -1,27 +1,65 @@
-"""A copy of a network that lags behind it: a target network, or an average policy."""
+"""Copies of a network: a target network that lags behind it, or an asynchronous worker's own."""
 
 import copy
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from harness.nn.optimizers import Optimizer, flatten_weights
+from harness.nn.normalizer import Normalizer
 
-Network = TypeVar("Network", bound=nn.Module)
+Module = TypeVar("Module", bound=nn.Module)
 
 
-class Trailing(Generic[Network]):
-    """`optimizer` holds all the network's parameters, in order. Buffers, such as a normaliser's, are shared."""
+def copy_network(network: Module, *, share_buffers: bool = False) -> Module:
+    """Returns a deep copy that shares the statistics of its observation normalisers, or else all its buffers."""
+    sharing = [layer for layer in network.modules() if share_buffers or isinstance(layer, Normalizer)]
+    memo: dict[int, Any] = {id(buffer): buffer for layer in sharing for buffer in layer.buffers()}
+    for layer in network.modules():
+        # A hook such as `spectral_norm`'s leaves the weight that it computed, which `deepcopy` refuses.
+        computed = (value for value in vars(layer).values() if isinstance(value, Tensor) and not value.is_leaf)
+        memo |= {id(value): value.detach().clone() for value in computed}
+    return copy.deepcopy(network, memo)
 
-    kept_attributes = ("_weights",)
 
-    def __init__(self, network: Network, optimizer: Optimizer) -> None:
-        self.network = copy.deepcopy(network, {id(buffer): buffer for buffer in network.buffers()})
-        self.network.requires_grad_(False)
-        self._weights, self._leader = flatten_weights(list(self.network.parameters())), optimizer.weights
+def copy_buffers(source: nn.Module, to: nn.Module) -> None:
+    """Copies the buffers that the two networks do not share, such as batch normalisation's statistics."""
+    for ours, theirs in zip(to.buffers(), source.buffers(), strict=True):
+        if ours is not theirs:
+            ours.copy_(theirs.detach())
 
-    def follow(self, rate: float) -> None:
-        self._weights.add_(rate * (self._leader - self._weights))
 
-    def catch_up(self) -> None:
-        self._weights.copy_(self._leader)
+class TargetModel(nn.Module, Generic[Module]):
+    """A target network: a frozen copy of the online network that follows it when it is told to.
+
+    Like `copy.deepcopy(online)`, it has its own buffers and its own training mode, which starts as the online
+    network's. Only the statistics of observation normalisers are shared.
+    """
+
+    def __init__(self, online: Module) -> None:
+        super().__init__()
+        self.network: Module = copy_network(online).requires_grad_(False)
+        """The copy, for its methods other than `forward`."""
+        self.training = online.training
+        self._online = (online,)  # in a tuple, so that it is no submodule
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        """Calls the copy."""
+        return self.network(*inputs, **options)
+
+    @torch.no_grad()
+    def polyak_update(self, tau: float) -> None:
+        """Moves each weight by the share `tau` of the way to the online network's, and copies the buffers."""
+        for ours, theirs in zip(self.network.parameters(), self._online[0].parameters(), strict=True):
+            if ours.is_floating_point():
+                ours.add_(tau * (theirs - ours))
+            else:
+                ours.copy_(theirs)
+        copy_buffers(self._online[0], self.network)
+
+    @torch.no_grad()
+    def hard_update(self) -> None:
+        """Copies the online network's weights and buffers."""
+        for ours, theirs in zip(self.network.parameters(), self._online[0].parameters(), strict=True):
+            ours.copy_(theirs)
+        copy_buffers(self._online[0], self.network)

@@ -27,6 +27,13 @@ class AddedLater:
     old_value: Any
 
 
+@dataclass(frozen=True)
+class Shorthand:
+    """Marks a field in which a name stands for a config, whose fields dotted paths then reach."""
+
+    expand: Callable[[Any], "Config"]
+
+
 class Validated(BaseModel):
     """A frozen model whose faults read as one short `InputError`."""
 
@@ -112,11 +119,16 @@ class Config(Validated):
             else:
                 values[name] = value
         for name, inner in nested.items():
+            values[name] = self._expanded(name, values[name])
             if not isinstance(values[name], Config):
                 hint = f" Give it whole, as in {name}=Part({next(iter(inner))}=...)." * (values[name] is None)
                 raise InputError(f"{type(self).__name__}.{name} is {values[name]!r}, which has no fields.{hint}")
             values[name] = values[name].replace(inner)
         return type(self)(**values)
+
+    def _expanded(self, name: str, value: Any) -> Any:
+        marks = type(self).model_fields[name].metadata
+        return next((mark.expand(value) for mark in marks if isinstance(mark, Shorthand)), value)
 
     def leaves(self) -> Iterator[tuple[str, Any]]:
         """Each field by its dotted path, those of nested configs included."""

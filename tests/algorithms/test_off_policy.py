@@ -20,9 +20,9 @@ LINEAR = MLP(hidden=())
 DISCRETE, CONTINUOUS = task_of(Endless).spaces, task_of(Endless, continuous=True).spaces
 
 
-def transition(action=(0.0,), terminated=0.0, extra=()):
+def transition(action=(0.0,), terminated=0.0, extra=(), gamma=0.5):
     """From state 1 to state 2 with a reward of 1, and a return of 10."""
-    columns = [1.0], action, 1.0, [2.0], terminated, 10.0, 0.0
+    columns = [1.0], action, 1.0, [2.0], terminated, gamma * (1 - terminated), 10.0, 0.0
     return Transitions(*(tensor([column]) for column in columns), None, tuple(tensor([column]) for column in extra))
 
 

@@ -98,7 +98,8 @@ def test_replay_stores_each_frame_once_and_gives_it_back(breakout):
     before = Frames(500, (4, 84, 84))
     after, taken = Frames(500, (4, 84, 84), before), torch.zeros_like(rollout.observation)
     for row in range(500):
-        before[row], after[row] = rollout.observation[row].numpy(), rollout.next_observation[row].numpy()
+        before.store(row, rollout.observation[row].numpy())
+        after.store(row, rollout.next_observation[row].numpy())
     assert len({id(plane) for planes in before._rows + after._rows for plane in planes}) <= 504 + 4 * len(episodes)
     for frames, expected in ((before, rollout.observation), (after, rollout.next_observation)):
         frames.take(np.arange(500), taken)

@@ -6,9 +6,7 @@ import torch
 from support import task_of
 
 from harness import Alignment, Memory, Priorities, Rollout
-from harness.buffers.prioritized import PrioritizedReplay
-from harness.buffers.replay import Replay
-from harness.buffers.sequences import Segments
+from harness.buffers import PrioritizedReplayBuffer, ReplayBuffer, SequenceBuffer
 from harness.envs.known_answers import Endless
 from harness.training.history import History
 
@@ -34,8 +32,8 @@ def by_reward(batch, column):
 
 
 def test_it_holds_the_latest_rows_and_no_more_than_the_run_can_fill():
-    assert Replay(Memory(size=10**12), fake_run(50)).capacity == 50
-    replay = Replay(Memory(size=3, batch=200, warm_up=5), fake_run())
+    assert ReplayBuffer(fake_run(50), Memory(size=10**12), gamma=1).capacity == 50
+    replay = ReplayBuffer(fake_run(), Memory(size=3, batch=200, warm_up=5), gamma=1)
     replay.add(steps([1, 2, 3, 4]))
     assert not replay.ready
     replay.add(steps([5]))
@@ -45,7 +43,7 @@ def test_it_holds_the_latest_rows_and_no_more_than_the_run_can_fill():
 
 @pytest.mark.parametrize("size", [7, 100])
 def test_returns_to_go_by_hand(size):
-    replay = Replay(Memory(size=size, batch=200, warm_up=1), fake_run(), gamma=0.5, last_observations=True)
+    replay = ReplayBuffer(fake_run(), Memory(size=size, batch=200, warm_up=1), gamma=0.5, last_observations=True)
     replay.add(steps([16, 1, 2, 4, 8, 6, 32, 64], terminated=[0, 3], truncated=[5]))
     batch = replay.sample()
     first = {16: 16} if size == 100 else {}
@@ -55,7 +53,7 @@ def test_returns_to_go_by_hand(size):
 
 
 def test_an_episode_longer_than_the_memory():
-    replay = Replay(Memory(size=2, batch=50, warm_up=1), fake_run(), gamma=1)
+    replay = ReplayBuffer(fake_run(), Memory(size=2, batch=50, warm_up=1), gamma=1, returns_to_go=True)
     replay.add(steps([1, 2, 3, 4], terminated=[0]))
     assert not replay.ready
     replay.add(steps([5], terminated=[0]))
@@ -65,7 +63,7 @@ def test_an_episode_longer_than_the_memory():
 
 def test_an_episode_that_crowds_out_all_the_others_is_noted():
     run = fake_run()
-    replay = Replay(Memory(size=4, batch=2), run, gamma=0.5)
+    replay = ReplayBuffer(run, Memory(size=4, batch=2), gamma=0.5, returns_to_go=True)
     replay.add(steps([1.0, 2.0, 3.0, 4.0, 5.0], terminated=[1, 4]))
     assert run.history.notes == []
     replay.add(steps([1.0, 2.0, 3.0, 4.0], terminated=[3]))
@@ -74,9 +72,11 @@ def test_an_episode_that_crowds_out_all_the_others_is_noted():
 
 def test_priorities_and_their_importance_weights():
     run = fake_run()
-    replay = PrioritizedReplay(Priorities(alpha=0.5, beta=0.5), Memory(size=5, batch=1000, warm_up=1), run)
+    replay = PrioritizedReplayBuffer(
+        run, Memory(size=5, batch=1000, warm_up=1), Priorities(alpha=0.5, beta=0.5), gamma=1
+    )
     replay.add(steps([1, 4, 16]))
-    replay.reprioritize(-replay.sample().reward)
+    replay.update_priorities(-replay.sample().reward)
     replay.add(steps([9]))  # a new row gets the highest priority so far, 4
     batch = replay.sample()
     shares = {reward: (batch.reward == reward).float().mean().item() for reward in (1, 4, 16, 9)}
@@ -87,15 +87,17 @@ def test_priorities_and_their_importance_weights():
 
 
 def test_priorities_never_draw_a_row_whose_return_is_unknown():
-    replay = PrioritizedReplay(Priorities(), Memory(size=3, batch=100, warm_up=1), fake_run(), gamma=1)
+    replay = PrioritizedReplayBuffer(
+        fake_run(), Memory(size=3, batch=100, warm_up=1), Priorities(), gamma=1, returns_to_go=True
+    )
     replay.add(steps([1, 2, 3, 4], terminated=[2]))
     assert set(replay.sample().reward.tolist()) == {2, 3}
 
 
-def test_segments_stay_whole():
-    memory, rng = Segments(size=6, count=2, length=2), np.random.default_rng(0)
+def test_sequences_stay_whole():
+    memory, rng = SequenceBuffer(size=6, actors=2, horizon=2), np.random.default_rng(0)
     memory.add(steps([1, 2, 3, 4]))
-    fresh = memory.add(steps([5, 6, 7, 8]))
-    assert memory.batch(fresh).reward.tolist() == [5, 6, 7, 8]
-    drawn = {tuple(pair) for _ in range(30) for pair in memory.batch(memory.draw(rng)).reward.view(2, 2).tolist()}
+    memory.add(steps([5, 6, 7, 8]))
+    assert memory.latest().reward.tolist() == [5, 6, 7, 8]
+    drawn = {tuple(pair) for _ in range(30) for pair in memory.sample(rng).reward.view(2, 2).tolist()}
     assert drawn == {(3, 4), (5, 6), (7, 8)}

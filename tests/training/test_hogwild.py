@@ -30,16 +30,16 @@ def test_two_workers_in_turn_equal_one_optimiser_only_if_they_share_its_averages
     replicas = [Replica(network, common.for_worker(share_averages=shared), lambda: 0.1) for _ in range(2)]
     for turn, gradient in enumerate(torch.randn(6, 4)):
         alone.descend(gradient)
-        replicas[turn % 2].descend(gradient)
+        replicas[turn % 2].step([gradient[None, :3], gradient[3:]])
     assert torch.equal(common.weights, alone.weights) == shared
-    assert torch.equal(replicas[1].weights, common.weights)
-    assert not torch.equal(replicas[0].weights, common.weights)
+    assert torch.equal(replicas[1].network.weight, network.weight)
+    assert not torch.equal(replicas[0].network.weight, network.weight)
 
 
 def test_shared_adam_survives_a_lost_update_of_its_square():
     optimizer = Adam([nn.Parameter(torch.zeros(1))], 1.0).share_memory()
     optimizer.descend(torch.ones(1))
-    optimizer._square.zero_()
+    optimizer.state["square"].zero_()
     optimizer.descend(torch.zeros(1))
     assert optimizer.weights.item() == pytest.approx(-1 - 8)
 

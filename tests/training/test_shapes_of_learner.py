@@ -10,7 +10,7 @@ from support import run, weights
 from torch import nn
 
 from harness import MLP, ActorCritic, Adam, Algorithm, Rollout, discounted_sums
-from harness.buffers.minibatches import Gather
+from harness.buffers.batches import Gather
 from harness.compiler.program import Program
 from harness.nn.optimizers import flat_gradient, flatten_weights
 

@@ -1,4 +1,4 @@
-"""Drawing rows into tensors that stay where they are, so that a compiled update has nothing to look up."""
+"""Minibatches, gathered into tensors that stay where they are, so that a compiled update has nothing to look up."""
 
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
@@ -17,36 +17,37 @@ Batch = TypeVar("Batch", bound=tuple[Any, ...])
 
 
 class Gather(Generic[Batch]):
-    """Copies chosen rows of `source` into `batch`. Both are tuples, perhaps nested, of columns or None."""
+    """Copies chosen entries of `source` into `batch`. Both are tuples, perhaps nested, of columns or None."""
 
     def __init__(self, source: Batch, size: int) -> None:
         self._pairs: list[tuple[Tensor, Tensor]] = []
-        self._images: list[tuple[Tensor | Frames, Tensor]] = []
+        self._others: list[tuple[Tensor | Frames, Tensor]] = []
         self.batch: Batch = map_columns(lambda column: self._mirror(column, size), source)
         lengths = set(map(len, columns(source)))
         if len(lengths) != 1:
             raise ValueError(f"The tensors of a batch must have one length, not {sorted(lengths)}.")
         self.available = lengths.pop()
-        addresses = [(column.data_ptr(), to.data_ptr(), to[0].numel()) for column, to in self._pairs]
+        addresses = [(column.data_ptr(), to.data_ptr(), to[0].nbytes // 4) for column, to in self._pairs]
         self._table = np.array(addresses, np.int64).reshape(-1, 3)
 
-    def _mirror(self, source: Any, size: int) -> Any:
-        if source.dtype == torch.uint8:
-            self._images.append((source, torch.empty(size, *source.shape[1:], dtype=torch.uint8)))
-            return self._images[-1][1]
-        if source.dtype != torch.float32:
-            raise TypeError(f"The tensors of a batch must be float32, or uint8 for images, not {source.dtype}.")
-        self._pairs.append((source.detach().contiguous(), torch.empty(size, *source.shape[1:])))
-        return self._pairs[-1][1]
+    def _mirror(self, source: Any, size: int) -> Tensor:
+        if not isinstance(source, Tensor | Frames):
+            raise TypeError(f"A batch is a tuple of tensors, and cannot hold a {type(source).__name__}.")
+        to = torch.empty(size, *source.shape[1:], dtype=source.dtype)
+        if isinstance(source, Tensor) and to.element_size() % 4 == 0:  # the kernel moves four bytes at a time
+            self._pairs.append((source.detach().contiguous(), to))
+        else:
+            self._others.append((source, to))
+        return to
 
     def __call__(self, rows: NDArray[np.int64]) -> Batch:
         """`rows` are `size` indices, each below `available`."""
         _copy_rows(self._table, rows)
-        for source, to in self._images:
+        for source, to in self._others:
             if isinstance(source, Frames):
                 source.take(rows, to)
             else:
-                torch.index_select(source, 0, torch.from_numpy(rows), out=to)
+                torch.index_select(source.detach(), 0, torch.from_numpy(rows), out=to)
         return self.batch
 
 
@@ -60,10 +61,10 @@ def _copy_rows(table: NDArray[np.int64], rows: NDArray[np.int64]) -> None:
 
 
 def minibatches(batch: Batch, size: int, epochs: int, rng: np.random.Generator, *, span: int = 1) -> Iterator[Batch]:
-    """Shuffled passes over the batch. Each minibatch overwrites the one before.
+    """Yields `epochs` shuffled passes over a tuple of tensors. Each minibatch overwrites the one before.
 
     Where `size` does not divide the batch, a pass's last minibatch is filled up from the start of that pass.
-    Each `span` rows, a number that divides `size`, stay together and in order.
+    Each `span` transitions, a number that divides `size`, stay together and in order.
     """
     gather = Gather(batch, size)
     count = -(-gather.available // size)
