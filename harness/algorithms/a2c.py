@@ -13,13 +13,13 @@ from harness.losses.returns import clipped, n_step_returns
 from harness.losses.reward_scaler import RewardScaler
 from harness.losses.trust_region import TrustRegion
 from harness.nn.accumulation import RaggedUpdate
+from harness.nn.action_value import ActionValue
 from harness.nn.agents.actor_critic import ActorCritic
 from harness.nn.distributions import Distribution, Noise
-from harness.nn.networks import CNN, LSTM, MLP, ActionValue
+from harness.nn.networks import LSTM, MLP, Network
 from harness.nn.optimizers import Adam, RMSProp
 from harness.nn.targets import TargetModel
 from harness.registry.config import AddedLater, Count, Decay, Positive, Weight
-from harness.registry.errors import InputError
 from harness.registry.search import Discount, LearningRate, Range
 from harness.rollout.sums import next_values
 from harness.rollout.transitions import Rollout
@@ -40,12 +40,10 @@ class Batch(NamedTuple):
 class Critics(ActorCritic):
     """An actor-critic that can have Q(s, a) as well as V(s)."""
 
-    def __init__(self, spaces: Spaces, network: MLP | CNN, *, shared: bool, lstm: LSTM | None, with_q: bool) -> None:
+    def __init__(self, spaces: Spaces, network: Network, *, shared: bool, lstm: LSTM | None, with_q: bool) -> None:
         super().__init__(spaces, network, shared=shared, observation_clip=10, lstm=lstm)
-        if with_q and spaces.image and not shared:
-            raise InputError("a Q critic of images needs shared_network=True.")
-        inputs = self.width if shared else spaces.observation_size
-        self.action_value = ActionValue(inputs, spaces, network) if with_q else None
+        features = self.width if shared else None
+        self.action_value = ActionValue(spaces, network, features=features) if with_q else None
 
     def q(self, observation: Any, action: Tensor) -> Tensor:
         assert self.action_value is not None
@@ -68,7 +66,7 @@ class A2C(Algorithm):
     processes: bool = False
     """Whether each actor plays in a process of its own."""
 
-    network: MLP | CNN = MLP()
+    network: Network = MLP()
     shared_network: bool = False
     lstm: LSTM | None = None
     gamma: Discount = 0.99

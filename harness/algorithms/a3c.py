@@ -12,7 +12,7 @@ from harness.losses.returns import clipped, n_step_returns
 from harness.losses.reward_scaler import RewardScaler
 from harness.nn.accumulation import RaggedUpdate
 from harness.nn.agents.actor_critic import ActorCritic
-from harness.nn.networks import CNN, LSTM, MLP
+from harness.nn.networks import LSTM, MLP, Network
 from harness.registry.config import Count, Positive, Weight
 from harness.registry.search import Range
 from harness.rollout.transitions import Rollout
@@ -33,7 +33,7 @@ class A3C(Asynchronous):
 
     t_max: Count | None = 5
     """The steps over which a worker sums gradients before it applies them. None is a whole episode."""
-    network: MLP | CNN = MLP()
+    network: Network = MLP()
     shared_network: bool = False
     lstm: LSTM | None = None
     one_variance: bool = False

@@ -11,9 +11,10 @@ from harness.envs.spaces import Spaces
 from harness.losses.returns import clipped
 from harness.losses.reward_scaler import RewardScaler
 from harness.losses.trust_region import TrustRegion
+from harness.nn.action_value import AsPlayed
 from harness.nn.agents.actor_critic import ActorCritic
 from harness.nn.distributions import Categorical, Distribution, Noise, mapped
-from harness.nn.networks import CNN, MLP, AsPlayed
+from harness.nn.networks import MLP, Network
 from harness.nn.optimizers import Adam
 from harness.nn.targets import TargetModel
 from harness.registry.config import Count, NonNegative, Positive, Weight
@@ -36,11 +37,15 @@ class Dueling(ActorCritic):
     On images, the policy, V and A share one trunk.
     """
 
-    def __init__(self, spaces: Spaces, network: MLP | CNN) -> None:
+    def __init__(self, spaces: Spaces, network: Network) -> None:
         super().__init__(spaces, network, shared=bool(spaces.image), observation_clip=10)
-        inputs, size = self.width if spaces.image else spaces.observation_size, spaces.action_size
-        layers = network.replace(hidden=()) if spaces.image and spaces.discrete else network
-        self.advantage = layers.whole(inputs, size) if spaces.discrete else layers.whole(inputs + size, 1)
+        size, features = spaces.action_size, self.width if spaces.image else None
+        if not spaces.discrete:
+            self.advantage = network.with_action(spaces, size, features=features)
+        else:
+            self.advantage = (
+                network.mlp_head(features, size, hidden=()) if features else network.with_head(spaces, size)
+            )
         self.as_played = AsPlayed(spaces)
 
     def advantages(self, observation: Tensor, actions: Tensor) -> Tensor:
@@ -49,7 +54,8 @@ class Dueling(ActorCritic):
         if self.log_std is None:
             values: Tensor = self.advantage(inputs).expand(len(actions), -1, -1).gather(-1, actions.long())
         else:
-            values = self.advantage(torch.cat([inputs.expand(len(actions), -1, -1), self.as_played(actions)], -1))
+            states, played = inputs.repeat(len(actions), 1), self.as_played(actions).flatten(0, 1)
+            values = self.advantage(states, played).unflatten(0, (len(actions), -1))
         return values.squeeze(-1)
 
 
@@ -68,7 +74,7 @@ class ACER(Algorithm):
 
     actors: Count = 4
     horizon: Count = 20
-    network: MLP | CNN = MLP()
+    network: Network = MLP()
     gamma: Discount = 0.99
     learning_rate: LearningRate = 7e-4
     anneal_learning_rate: bool = True

@@ -16,8 +16,8 @@ from harness.envs.spaces import ActionKind, Spaces
 from harness.losses.returns import clipped, n_step_returns
 from harness.nn.agents import rules
 from harness.nn.agents.q_network import QNetwork
-from harness.nn.networks import CNN, LSTM, MLP
 from harness.nn.targets import TargetModel
+from harness.nn.networks import LSTM, MLP, Network
 from harness.registry.config import Config, Count, Fraction, Positive
 from harness.registry.search import Range
 from harness.rollout.behaviour import Behaviour
@@ -76,7 +76,7 @@ class AsyncQ(Asynchronous):
     exploration: Schedules = Schedules()
     memory: Memory | None = None
     """Gorila: each worker learns from a replay memory of its own, and not from its latest steps."""
-    network: MLP | CNN = MLP(activation="relu", init="torch")
+    network: Network = MLP(activation="relu", init="torch")
     lstm: LSTM | None = None
 
     @model_validator(mode="after")

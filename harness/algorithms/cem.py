@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from harness.envs.spaces import Spaces
 from harness.nn.agents import rules
-from harness.nn.networks import MLP
+from harness.nn.networks import MLP, Network
 from harness.nn.normalizer import Normalizer
 from harness.nn.optimizers import flatten_weights
 from harness.registry.config import Count, NonNegative, Positive
@@ -20,10 +20,10 @@ from harness.training.run import Run
 
 
 class Deterministic(Agent):
-    def __init__(self, spaces: Spaces, network: MLP) -> None:
+    def __init__(self, spaces: Spaces, network: Network) -> None:
         super().__init__()
-        self.normalizer = Normalizer(spaces.observation_size, 10)
-        self.layers = network.whole(network.inputs(spaces), spaces.action_size, gain=0.01)
+        self.normalizer = Normalizer.of(spaces, network, 10)
+        self.layers = network.with_head(spaces, spaces.action_size, gain=0.01)
         self._rule = rules.take_best if spaces.discrete else rules.take_output
 
     def greedy(self) -> Behaviour:
@@ -40,7 +40,7 @@ class CEM(Algorithm):
     extra_std: Annotated[NonNegative, Range(1e-3, 0.3, log=True)] = 0.01
     """Keeps the search from narrowing too soon. Its variance fades to 0 over the first half of the run."""
 
-    network: MLP = MLP(hidden=(10, 5))
+    network: Network = MLP(hidden=(10, 5))
     normalize_observations: bool = True
 
     def agent(self, spaces: Spaces) -> Deterministic:

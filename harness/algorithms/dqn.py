@@ -14,7 +14,7 @@ from harness.losses.returns import clipped
 from harness.losses.value_losses import Alignment, Loss, measure_overestimation, penalty
 from harness.nn.agents import rules
 from harness.nn.agents.q_network import QNetwork
-from harness.nn.networks import CNN, MLP
+from harness.nn.networks import MLP, Network
 from harness.nn.optimizers import Adam
 from harness.nn.targets import TargetModel
 from harness.registry.config import Config, Count, Fraction, Positive
@@ -50,7 +50,7 @@ class DQN(Algorithm):
 
     memory: Memory = Memory(size=10_000, batch=128)
     update_interval: Count = 10
-    network: MLP | CNN = MLP(activation="relu", init="torch")
+    network: Network = MLP(activation="relu", init="torch")
     gamma: Discount = 0.99
     reward_clip: Positive | None = None
     learning_rate: LearningRate = 2.5e-4

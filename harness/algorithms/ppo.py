@@ -13,7 +13,7 @@ from harness.losses.returns import GAE, Advantage, clipped, explained_variance, 
 from harness.losses.reward_scaler import RewardScaler
 from harness.nn.agents.actor_critic import ActorCritic
 from harness.nn.distributions import Distribution, mapped
-from harness.nn.networks import CNN, LSTM, MLP
+from harness.nn.networks import LSTM, MLP, Network
 from harness.nn.optimizers import Adam
 from harness.registry.config import Count, Positive, Weight
 from harness.registry.search import Discount, LearningRate
@@ -37,7 +37,7 @@ class PPO(Algorithm):
 
     objective: Objective = Clip()
     advantage: Advantage = GAE()
-    network: MLP | CNN = MLP()
+    network: Network = MLP()
     shared_network: bool = False
     lstm: LSTM | None = None
 

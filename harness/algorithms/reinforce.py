@@ -10,7 +10,7 @@ from harness.envs.spaces import Spaces
 from harness.losses.returns import n_step_returns, steps_since_start
 from harness.nn.accumulation import RaggedUpdate
 from harness.nn.agents.actor_critic import ActorCritic
-from harness.nn.networks import MLP
+from harness.nn.networks import MLP, Network
 from harness.nn.optimizers import Adam
 from harness.registry.config import Config, Count
 from harness.registry.search import Discount, LearningRate
@@ -44,7 +44,7 @@ class Reinforce(Algorithm):
     baseline: Baseline | None = None
     episodes: Count = 4
 
-    network: MLP = MLP()
+    network: Network = MLP()
     gamma: Discount = 0.99
     learning_rate: LearningRate = 1e-3
     anneal_learning_rate: bool = True

@@ -12,6 +12,7 @@ from torch import Tensor
 from harness.buffers.replay import Memory, ReplayBuffer, Transitions
 from harness.envs.spaces import Spaces
 from harness.losses.value_losses import Alignment, Loss, measure_overestimation, penalty
+from harness.nn.action_value import ActionValue
 from harness.nn.agents.squashed import (
     DoubleQ,
     Exploration,
@@ -23,7 +24,7 @@ from harness.nn.agents.squashed import (
     TunedEntropy,
 )
 from harness.nn.distributions import Noise
-from harness.nn.networks import MLP, ActionValue
+from harness.nn.networks import MLP, Network
 from harness.nn.optimizers import Adam
 from harness.nn.targets import TargetModel
 from harness.registry.config import Count, Positive, Weight
@@ -51,7 +52,7 @@ class SAC(Algorithm):
 
     memory: Memory = Memory()
     uniform_warm_up: bool = True
-    network: MLP = MLP(hidden=(256, 256), activation="relu", init="torch")
+    network: Network = MLP(hidden=(256, 256), activation="relu", init="torch")
     action_embedding: Count | None = None
     gamma: Discount = 0.99
     learning_rate: LearningRate = 3e-4
@@ -70,9 +71,7 @@ class SAC(Algorithm):
             raise InputError(f"DDPG's and TD3's parts need continuous actions, not {spaces.action_space}.")
         spaces.require_bounds()
         # The critics first, so that variants whose policies differ in shape still share them.
-        first, second = (
-            ActionValue(self.network.inputs(spaces), spaces, self.network, self.action_embedding) for _ in "12"
-        )
+        first, second = (ActionValue(spaces, self.network, self.action_embedding) for _ in "12")
         policy = Policy(spaces, self.network, stochastic=self.stochastic)
         critics = [first, second] if self.double_q else [first]
         return SquashedActorCritic(policy, critics, self.entropy.weight if self.entropy else 1.0)

@@ -12,7 +12,7 @@ from harness.envs.spaces import Spaces
 from harness.losses.objectives import Step
 from harness.nn.agents.actor_critic import ActorCritic
 from harness.nn.distributions import mapped
-from harness.nn.networks import MLP
+from harness.nn.networks import MLP, Network
 from harness.nn.optimizers import flat_gradient, flatten_weights
 from harness.registry.config import Count, NonNegative, Positive
 from harness.registry.search import Discount, Range
@@ -31,7 +31,7 @@ class TRPO(Algorithm):
     line_search_steps: Count = 10
 
     critic: FittedCritic = FittedCritic()
-    network: MLP = MLP()
+    network: Network = MLP()
     horizon: Count = 1024
     gamma: Discount = 0.99
     normalize_observations: bool = True

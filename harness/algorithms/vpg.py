@@ -8,7 +8,7 @@ from torch import Tensor
 from harness.algorithms.fitted_critic import FittedCritic, PolicyBatch
 from harness.envs.spaces import Spaces
 from harness.nn.agents.actor_critic import ActorCritic
-from harness.nn.networks import MLP
+from harness.nn.networks import MLP, Network
 from harness.nn.optimizers import Adam
 from harness.registry.config import Count, Positive
 from harness.registry.search import Discount, Range
@@ -27,7 +27,7 @@ class AdaptiveVPG(Algorithm):
     """Of the first step."""
 
     critic: FittedCritic = FittedCritic()
-    network: MLP = MLP()
+    network: Network = MLP()
     horizon: Count = 2500
     gamma: Discount = 0.99
     normalize_observations: bool = True

@@ -12,7 +12,7 @@ from harness.envs.spaces import Spaces
 from harness.losses.value_losses import Alignment, Loss, penalty
 from harness.nn.agents import rules
 from harness.nn.distributions import Categorical, Gaussian, log_tanh_slope
-from harness.nn.networks import MLP
+from harness.nn.networks import MLP, Network
 from harness.nn.optimizers import Adam
 from harness.registry.config import Count, Fraction, Positive
 from harness.registry.search import Discount, LearningRate, Range
@@ -31,12 +31,11 @@ class Networks(Agent):
     def __init__(self, spaces: Spaces, vppo: "VPPO") -> None:
         super().__init__()
         self._spaces, self._bounds, self._least_log_std = spaces, Bounds(squash=vppo.squash), math.log(vppo.least_std)
-        inputs, outputs = vppo.network.inputs(spaces), spaces.action_size * (1 if spaces.discrete else 2)
-        network, width = vppo.network, vppo.network.width(inputs)
-        self.trunk = network.body(inputs)
-        self.policy_head = network.replace(hidden=vppo.policy_layers).whole(width, outputs, gain=0.01)
-        self.value_head = network.replace(hidden=vppo.value_layers).whole(width, 1)
-        self.value_trunk = self.trunk if vppo.shared_network else network.body(inputs)
+        network, outputs = vppo.network, spaces.action_size * (1 if spaces.discrete else 2)
+        self.trunk, width = network.feature_extractor(spaces)
+        self.policy_head = network.mlp_head(width, outputs, gain=0.01, hidden=vppo.policy_layers)
+        self.value_head = network.mlp_head(width, 1, hidden=vppo.value_layers)
+        self.value_trunk = self.trunk if vppo.shared_network else network.feature_extractor(spaces)[0]
 
     def value(self, observation: Tensor) -> Tensor:
         value: Tensor = self.value_head(self.value_trunk(observation)).squeeze(-1)
@@ -83,7 +82,7 @@ class VPPO(Algorithm):
     least_std: Positive = 1e-10
 
     memory: Memory = Memory(size=100_000, batch=64)
-    network: MLP = MLP(activation="relu", init="he")
+    network: Network = MLP(activation="relu", init="he")
     shared_network: bool = True
     policy_layers: tuple[Count, ...] = (64,)
     value_layers: tuple[Count, ...] = (64,)

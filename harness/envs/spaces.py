@@ -1,91 +1,132 @@
 """How an environment's spaces look to a learner: a flat vector or an image in, and an index or a flat vector out."""
 
 import functools
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.envs import action_masks, observations
+from harness.envs.action_masks import Mask, MaskSource
+from harness.envs.observations import Part, check_shapes
 from harness.registry.errors import InputError
 
 Floats = NDArray[np.float32]
-ActionKind = Literal["discrete", "continuous"]
-_SMALLEST_IMAGE = 32
+ActionKind = Literal["discrete", "continuous", "multi-discrete", "multi-binary"]
 _NO_BOUND = 1e30
 
 
 @dataclass(frozen=True)
 class Spaces:
+    """An environment's observations and actions, as a learner stores them.
+
+    A stored observation is one array: a large uint8 image with its channels first, or else a flat float32 vector whose
+    last columns are the action mask, if there is one. A stored action is a float32 vector.
+    """
+
     observation_space: gym.Space[Any]
-    action_space: gym.spaces.Discrete[Any] | gym.spaces.Box
+    action_space: gym.spaces.Discrete[Any] | gym.spaces.Box | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary
+    mask_source: MaskSource | None = None
+    """Where the environment gives its action masks, or None if its actions are not masked."""
 
     @classmethod
     def of(cls, env: gym.Env[Any, Any]) -> "Spaces":
-        observations, actions = env.observation_space, env.action_space
-        for path, part in _parts(observations):
-            if not _has_fixed_size(part):
-                which = f"the part {path} of its observation, a {type(part).__name__}," if path else None
-                raise InputError(
-                    f"{which or f'its observation space {observations}'} has no fixed size as numbers. Drop or encode "
-                    "it with Env(..., wrapper=...), as Gymnasium's FilterObservation and TransformObservation do."
-                )
-        if _has_images(observations) and not _image_shape(observations):
-            raise InputError(f"its observation space {observations} holds images. Give one image of uint8 alone.")
-        if isinstance(actions, gym.spaces.Discrete) or (
+        """Returns the environment's spaces without masks, or raises `InputError` if they are not supported."""
+        observations.require_fixed_size(env.observation_space)
+        actions = env.action_space
+        if isinstance(actions, gym.spaces.Discrete | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary) or (
             isinstance(actions, gym.spaces.Box) and np.issubdtype(actions.dtype, np.floating)
         ):
-            return cls(observations, actions)
-        raise InputError(f"its action space {actions} is not supported: use Discrete, or a Box of floats.")
+            return cls(env.observation_space, actions)
+        raise InputError(
+            f"its action space {actions} is not supported: use Discrete, MultiDiscrete, MultiBinary or a Box of floats."
+        )
+
+    def __post_init__(self) -> None:
+        # Filled now, since a compiled function that filled a cache would count as changing Python's state.
+        _ = self.choices, self.mask_size, self.image
+
+    def with_masks_of(self, env: gym.Env[Any, Any], info: dict[str, Any]) -> "Spaces":
+        """Returns these spaces with the action masks that the environment, just reset, turns out to give."""
+        return self if self.continuous else replace(self, mask_source=action_masks.find_source(env, info))
 
     @property
     def observation_size(self) -> int:
-        return gym.spaces.flatdim(self.observation_space)
+        """The count of numbers in a stored observation, its action mask included."""
+        return gym.spaces.flatdim(self.observation_space) + self.mask_size
 
     @functools.cached_property
     def image(self) -> tuple[int, ...] | None:
-        """Channels, height and width, if the observation is an image."""
-        return _image_shape(self.observation_space)
+        """Channels, height and width, if observations are stored as uint8 images: large ones, alone and unmasked."""
+        return None if self.mask_source else observations.large_image_shape(self.observation_space)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The vectors and images that an observation is made of."""
+        return tuple(observations.split(self.observation_space))
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
+        """The shape of a stored observation."""
         return self.image or (self.observation_size,)
 
     @property
     def observation_type(self) -> type[np.generic]:
+        """The type of a stored observation."""
         return np.uint8 if self.image else np.float32
 
     @property
     def kind(self) -> ActionKind:
+        """The kind of the actions, which an algorithm's `supports` must name."""
+        if isinstance(self.action_space, gym.spaces.MultiDiscrete):
+            return "multi-discrete"
+        if isinstance(self.action_space, gym.spaces.MultiBinary):
+            return "multi-binary"
         return "discrete" if self.discrete else "continuous"
 
     @property
     def discrete(self) -> bool:
+        """Whether the action space is a `Discrete`. It is false of `MultiDiscrete` and `MultiBinary`."""
         return isinstance(self.action_space, gym.spaces.Discrete)
 
     @property
     def continuous(self) -> bool:
+        """Whether the action space is a `Box`."""
         return isinstance(self.action_space, gym.spaces.Box)
+
+    @functools.cached_property
+    def choices(self) -> tuple[int, ...]:
+        """The number of choices on each axis of a stored action. It is empty for continuous actions."""
+        space = self.action_space
+        if isinstance(space, gym.spaces.MultiDiscrete):
+            return tuple(space.nvec.ravel().tolist())
+        if isinstance(space, gym.spaces.MultiBinary):
+            return (2,) * gym.spaces.flatdim(space)
+        return (int(space.n),) if isinstance(space, gym.spaces.Discrete) else ()
+
+    @functools.cached_property
+    def mask_size(self) -> int:
+        """The number of columns that the action mask adds to a stored observation, which is 0 without masks."""
+        return sum(self.choices) if self.mask_source else 0
 
     @property
     def action_size(self) -> int:
-        """The number of choices, or of continuous dimensions."""
+        """The outputs that a policy needs: one for each choice, or for each axis of a `Box` or a `MultiBinary`."""
         return gym.spaces.flatdim(self.action_space)
 
     @property
     def action_width(self) -> int:
-        """How many numbers one action is stored as."""
-        return 1 if self.discrete else self.action_size
+        """The count of numbers in a stored action, which is one for each axis."""
+        return len(self.choices) or self.action_size
 
     @property
     def bounds(self) -> tuple[Floats, Floats]:
         """The lowest and the highest action on each axis. Discrete actions count from 0, whatever their `start`."""
-        if isinstance(self.action_space, gym.spaces.Discrete):
-            return np.zeros(1, np.float32), np.full(1, self.action_size - 1, np.float32)
-        return self.action_space.low.astype(np.float32).ravel(), self.action_space.high.astype(np.float32).ravel()
+        if isinstance(self.action_space, gym.spaces.Box):
+            return self.action_space.low.astype(np.float32).ravel(), self.action_space.high.astype(np.float32).ravel()
+        return np.zeros(len(self.choices), np.float32), np.array([size - 1 for size in self.choices], np.float32)
 
     @property
     def bounded_axes(self) -> NDArray[np.bool_]:
@@ -112,81 +153,66 @@ class Spaces:
         space.seed(seed)
         return space
 
+    def random_action(self, actions: gym.Space[Any], action_mask: Mask | None) -> Any:
+        """Draws from the space that `random_actions` returned, uniformly among the actions that the mask allows."""
+        if action_mask is None:
+            return actions.sample()
+        allowed = map(np.flatnonzero, np.split(action_mask, np.cumsum(self.choices[:-1], dtype=int)))
+        return self.decode(np.array([some[actions.np_random.integers(len(some))] for some in allowed], np.float32))
+
     def require_bounds(self) -> None:
+        """Raises `InputError` unless every axis of the action has finite bounds."""
         if not self.bounded_axes.all():
             raise InputError(f"a squashed policy needs finite bounds, not {self.action_space}.")
 
-    def action_mask(self, env: gym.Env[Any, Any], info: dict[str, Any]) -> Any:
-        """Returns the mask that goes with the observation which the environment has just given, or None."""
-        return None
+    def action_mask(
+        self, env: gym.Env[Any, Any], info: dict[str, Any], terminated: bool = False, truncated: bool = False
+    ) -> Mask | None:
+        """Returns the mask that goes with the observation which the environment has just given, or None.
 
-    def encode(self, observation: Any, action_mask: Any = None) -> Any:
-        """An observation as a vector, with discrete parts one-hot, or as an image with its channels first."""
+        After a step, pass its two flags. No action follows a termination, so there every action counts as allowed.
+        """
+        if self.mask_source is None:
+            return None
+        given = None if terminated else action_masks.read(self.mask_source, env, info)
+        return action_masks.checked(given, self.choices, self.mask_source, may_be_empty=terminated or truncated)
+
+    def allowed_actions(self, observation: Any) -> Any:
+        """Returns the boolean action masks of a batch of stored observations, or None if actions are not masked."""
+        return observation[..., -self.mask_size :] > 0 if self.mask_size else None
+
+    def encode(self, observation: Any, action_mask: Mask | None = None) -> Any:
+        """Returns the observation as it is stored, with discrete parts one-hot. No mask allows every action."""
+        if not self.mask_size:
+            return self._encode(observation)
+        mask = np.ones(self.mask_size, bool) if action_mask is None else action_mask
+        return np.concatenate([self._encode(observation), mask])
+
+    def _encode(self, observation: Any) -> Any:
         space = self.observation_space
         if self.image:
             image = np.asarray(observation)
             if image.shape not in (self.image, space.shape):
-                _check_shapes(space, image)
+                check_shapes(space, image)
                 image = image.reshape(space.shape or ())
             return image if image.shape == self.image else np.atleast_3d(image).transpose(2, 0, 1)
         if type(space) is gym.spaces.Box:
             if getattr(observation, "shape", None) != space.shape:
-                _check_shapes(space, observation)
+                check_shapes(space, observation)
             return np.ravel(observation)
-        _check_shapes(space, observation)
+        check_shapes(space, observation)
         return gym.spaces.flatten(space, observation)
 
     def decode(self, action: Floats) -> Any:
-        """A stored action as the environment takes it."""
+        """Returns a stored action as the environment takes it."""
         space = self.action_space
         if isinstance(space, gym.spaces.Discrete):
             return int(action[0]) + int(space.start)
         decoded = action.astype(space.dtype).reshape(space.shape)
-        if space.dtype != np.float32:
+        if isinstance(space, gym.spaces.MultiDiscrete):
+            return decoded + space.start
+        if isinstance(space, gym.spaces.Box) and space.dtype != np.float32:
             # A float64 bound rounds to a float32 just outside it.
             low, high = (bound.reshape(space.shape) for bound in self.bounds)
             decoded = np.where(decoded == low, space.low, np.where(decoded == high, space.high, decoded))
         return decoded
-
-
-def _parts(space: gym.Space[Any], path: str = "") -> Iterator[tuple[str, gym.Space[Any]]]:
-    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-        for key, part in space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space):
-            yield from _parts(part, f"{path}[{key!r}]")
-    else:
-        yield path, space
-
-
-def _has_fixed_size(space: gym.Space[Any]) -> bool:
-    try:
-        gym.spaces.flatdim(space)
-    except (NotImplementedError, ValueError):
-        return False
-    return True
-
-
-def _check_shapes(space: gym.Space[Any], observation: Any, path: str = "") -> None:
-    """NumPy would broadcast or rearrange another shape in silence. A flat one and axes of length 1 do no harm."""
-    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-        for key, part in space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space):
-            _check_shapes(part, observation[key], f"{path}[{key!r}]")
-    elif space.shape is not None and (shape := np.shape(observation)) != space.shape:
-        given, declared = ([size for size in one if size != 1] for one in (shape, space.shape))
-        if math.prod(given) != math.prod(declared) or (given != declared and min(len(given), len(declared)) > 1):
-            raise InputError(
-                f"it returned an observation{path} of size {math.prod(given)} and shape {shape}, "
-                f"but its space is {space}."
-            )
-
-
-def _image_shape(space: gym.Space[Any]) -> tuple[int, ...] | None:
-    if not (isinstance(space, gym.spaces.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)):
-        return None
-    shape = (*space.shape, 1)[:3]
-    shape = (shape[2], *shape[:2]) if shape[2] < shape[0] else shape
-    return shape if min(shape[1:]) >= _SMALLEST_IMAGE else None
-
-
-def _has_images(space: gym.Space[Any]) -> bool:
-    boxes = (part for _, part in _parts(space) if isinstance(part, gym.spaces.Box))
-    return any(len(box.shape) > 1 and gym.spaces.flatdim(box) >= 64 * 64 for box in boxes)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from harness.nn.distributions import Categorical, Distribution, Gaussian
+from harness.nn.distributions import Distribution, Gaussian
 from harness.registry.config import Config, Fraction, Positive
 
 
@@ -22,13 +22,14 @@ class TrustRegion(Config):
 
         g is the objective's gradient there, and k that of KL(average ‖ policy).
         """
-        statistics = policy.log_probs.exp() if isinstance(policy, Categorical) else torch.cat(policy, -1)
+        statistics = torch.cat(policy, -1) if isinstance(policy, Gaussian) else policy.log_probs.exp().flatten(1)
         free = statistics.detach().requires_grad_()
 
         def slope(function: Callable[..., Tensor]) -> Tensor:
-            rebuilt = (
-                Categorical((free + 1e-6).log()) if isinstance(policy, Categorical) else Gaussian(*free.chunk(2, -1))
-            )
+            if isinstance(policy, Gaussian):
+                rebuilt: Distribution = Gaussian(*free.chunk(2, -1))
+            else:
+                rebuilt = type(policy)((free + 1e-6).log().view_as(policy.log_probs))
             return torch.autograd.grad(function(rebuilt).sum(), free)[0]
 
         g, k = slope(objective), slope(average.kl)

@@ -1,8 +1,8 @@
-"""Distributions over actions, one for each row of a batch. They are tuples, so that a batch can hold them."""
+"""Distributions over actions, one for each state of a batch. They are tuples of tensors, so a batch can hold them."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,67 +11,173 @@ from torch import Tensor
 from harness.envs.spaces import Spaces
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
+_MASKED = -1e30
+"""A masked action's logit or value. Its exponential is exactly 0, and unlike -inf it gives 0 when multiplied by 0."""
+
+
+def masked(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Returns the logits or action values, with those that the mask forbids below any other."""
+    return values if mask is None else torch.where(mask, values, _MASKED)
+
+
+def greedy_action(values: Tensor) -> Tensor:
+    """Returns the index of the highest value as a stored action. It is NaN if a value is, so that divergence shows."""
+    return values.argmax(-1, keepdim=True) + 0 * values.amax(-1, keepdim=True)
 
 
 class Categorical(NamedTuple):
+    """The distribution of a `Discrete` action, which is stored as one index."""
+
     log_probs: Tensor
+    """The log-probability of each action."""
 
     @classmethod
-    def of(cls, logits: Tensor) -> Self:
-        return cls(logits.log_softmax(-1))
+    def of(cls, logits: Tensor, mask: Tensor | None = None) -> Self:
+        """Returns the softmax of the logits over the actions that the mask allows."""
+        return cls(masked(logits, mask).log_softmax(-1))
 
     def log_prob(self, action: Tensor) -> Tensor:
+        """Returns the log-probability of each action."""
         return self.log_probs.gather(-1, action.long()).squeeze(-1)
 
+    def log_prob_by_axis(self, action: Tensor) -> Tensor:
+        """Returns the log-probability of each action, as one column."""
+        return self.log_probs.gather(-1, action.long())
+
     def entropy(self) -> Tensor:
+        """Returns the entropy in each state."""
         return -(self.log_probs.exp() * self.log_probs).sum(-1)
 
     def kl(self, other: Self) -> Tensor:
-        """KL(self ‖ other)."""
+        """Returns KL(self ‖ other) in each state."""
         return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
 
-    def sample(self, noise: Tensor) -> Tensor:
-        """Given Gumbel noise."""
-        return (self.log_probs + noise).argmax(-1, keepdim=True).float()
+    def sample(self, noise: Tensor | None = None) -> Tensor:
+        """Draws an action in each state, from one uniform number each, or else from torch's generator.
+
+        Noise with a column for each action is taken as Gumbel noise.
+        """
+        if noise is None:
+            noise = torch.rand(*self.log_probs.shape[:-1], 1)
+        if noise.shape[-1] > 1:
+            return (self.log_probs + noise).argmax(-1, keepdim=True).float()
+        cumulative = self.log_probs.exp().cumsum(-1)
+        total = cumulative[..., -1:]
+        # Rounding can bring the noise up to 1, which without the second test would pass the last possible action.
+        return ((cumulative <= noise * total) & (cumulative < total)).float().sum(-1, keepdim=True)
+
+    def mode(self) -> Tensor:
+        """Returns the likeliest action in each state."""
+        return greedy_action(self.log_probs)
 
 
-class Gaussian(NamedTuple):
-    """With independent axes."""
+class MultiCategorical(NamedTuple):
+    """The distribution of a `MultiDiscrete` or `MultiBinary` action: an independent categorical on each axis."""
 
-    mean: Tensor
-    log_std: Tensor
+    log_probs: Tensor
+    """The log-probabilities, of shape (batch, axes, most choices). An axis with fewer choices ends in masked ones."""
+
+    @classmethod
+    def of(cls, logits: Tensor, choices: Sequence[int], mask: Tensor | None = None) -> Self:
+        """Returns a softmax on each axis. The logits and the mask hold `choices[0]` columns, then `choices[1]`, ..."""
+        logits, most = masked(logits, mask), max(choices)
+        if min(choices) < most:
+            padding = torch.full((*logits.shape[:-1], most), _MASKED)
+            padded = [
+                torch.cat([axis, padding[..., axis.shape[-1] :]], -1) if axis.shape[-1] < most else axis
+                for axis in logits.split(list(choices), -1)
+            ]
+            logits = torch.cat(padded, -1)
+        return cls(logits.unflatten(-1, (len(choices), most)).log_softmax(-1))
+
+    @classmethod
+    def bernoulli(cls, logits: Tensor, mask: Tensor | None = None) -> Self:
+        """Returns a Bernoulli on each axis, from the logit of a 1. The mask has two columns an axis: for 0 and 1."""
+        pairs = torch.stack([torch.zeros_like(logits), logits], -1).flatten(-2)
+        return cls.of(pairs, (2,) * logits.shape[-1], mask)
 
     def log_prob(self, action: Tensor) -> Tensor:
+        """Returns the log-probability of each action."""
         return self.log_prob_by_axis(action).sum(-1)
 
     def log_prob_by_axis(self, action: Tensor) -> Tensor:
+        """Returns the log-probability of each axis of each action."""
+        return Categorical(self.log_probs).log_prob(action.unsqueeze(-1))
+
+    def entropy(self) -> Tensor:
+        """Returns the entropy in each state."""
+        return Categorical(self.log_probs).entropy().sum(-1)
+
+    def kl(self, other: Self) -> Tensor:
+        """Returns KL(self ‖ other) in each state."""
+        return Categorical(self.log_probs).kl(Categorical(other.log_probs)).sum(-1)
+
+    def sample(self, noise: Tensor | None = None) -> Tensor:
+        """Draws an action in each state, from a uniform number for each axis, or else from torch's generator."""
+        return Categorical(self.log_probs).sample(None if noise is None else noise.unsqueeze(-1)).squeeze(-1)
+
+    def mode(self) -> Tensor:
+        """Returns the likeliest action in each state."""
+        return greedy_action(self.log_probs).squeeze(-1)
+
+
+class Gaussian(NamedTuple):
+    """The distribution of a continuous action: a Gaussian with independent axes."""
+
+    mean: Tensor
+    """The mean of each axis."""
+    log_std: Tensor
+    """The logarithm of each axis's standard deviation."""
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        """Returns the log-density of each action."""
+        return self.log_prob_by_axis(action).sum(-1)
+
+    def log_prob_by_axis(self, action: Tensor) -> Tensor:
+        """Returns the log-density of each axis of each action."""
         deviations = (action - self.mean) * torch.exp(-self.log_std)
         return -0.5 * deviations**2 - self.log_std - HALF_LOG_TAU
 
     def entropy(self) -> Tensor:
+        """Returns the entropy in each state."""
         return (self.log_std + 0.5 + HALF_LOG_TAU).sum(-1)
 
     def kl(self, other: Self) -> Tensor:
-        """KL(self ‖ other)."""
+        """Returns KL(self ‖ other) in each state."""
         log_ratio = self.log_std - other.log_std
         distance = (self.mean - other.mean) * torch.exp(-other.log_std)
         return (0.5 * (torch.expm1(2 * log_ratio) + distance**2) - log_ratio).sum(-1)
 
-    def sample(self, noise: Tensor) -> Tensor:
-        """Given standard normal noise. Gradients pass through it."""
-        return self.mean + self.log_std.exp() * noise
+    def sample(self, noise: Tensor | None = None) -> Tensor:
+        """Draws an action in each state, from standard normal noise or torch's generator. Gradients pass through it."""
+        return self.mean + self.log_std.exp() * (torch.randn(self.mean.shape) if noise is None else noise)
+
+    def mode(self) -> Tensor:
+        """Returns the likeliest action in each state, which is the mean."""
+        return self.mean
 
 
-Distribution = Categorical | Gaussian
+Distribution = Categorical | MultiCategorical | Gaussian
+
+
+def discrete_distribution(spaces: Spaces, logits: Tensor, observation: Tensor) -> Categorical | MultiCategorical:
+    """Returns the distribution over actions of any discrete kind, under the masks of the stored observations.
+
+    The logits have `spaces.action_size` columns.
+    """
+    mask = spaces.allowed_actions(observation)
+    if spaces.kind == "multi-binary":
+        return MultiCategorical.bernoulli(logits, mask)
+    return Categorical.of(logits, mask) if spaces.discrete else MultiCategorical.of(logits, spaces.choices, mask)
 
 
 def mapped(function: Callable[[Tensor], Tensor], policy: Distribution) -> Distribution:
-    """The same kind of distribution, with the function applied to each of its parameters."""
+    """Returns the same kind of distribution, with the function applied to each of its parameters."""
     return type(policy)(*map(function, policy))
 
 
 def log_tanh_slope(unsquashed: Tensor) -> Tensor:
-    """Σ log(1 - tanh² u), by which squashing lowers a log-density, in a form that stays finite."""
+    """Returns Σ log(1 - tanh² u), by which squashing lowers a log-density, in a form that stays finite."""
     distance = unsquashed.abs()
     return (2 * (math.log(2) - distance - torch.log(1 + torch.exp(-2 * distance)))).sum(-1)
 
@@ -80,12 +186,24 @@ class Noise:
     """What `sample` needs, drawn outside a compiled function into one tensor that stays where it is."""
 
     def __init__(self, spaces: Spaces, rng: np.random.Generator, *shape: int) -> None:
-        self.values, self._rng, self._discrete = torch.zeros(*shape, spaces.action_size), rng, spaces.discrete
-        self._array = self.values.numpy()
+        self.values = torch.zeros(*shape, spaces.action_size if spaces.discrete else spaces.action_width)
+        self._array, self._rng, self._kind = self.values.numpy(), rng, spaces.kind
 
     def draw(self) -> Tensor:
-        if self._discrete:
+        """Returns new noise: standard normal if actions are continuous, Gumbel for a `Discrete`, or else uniform."""
+        if self._kind == "discrete":
             self._array[:] = self._rng.gumbel(size=self._array.shape)
-        else:
+        elif self._kind == "continuous":
             self._rng.standard_normal(dtype=np.float32, out=self._array)
+        else:
+            self._rng.random(dtype=np.float32, out=self._array)
         return self.values
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns the state of its generator, and the last noise."""
+        return {"rng": self._rng.bit_generator.state, "values": self.values}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restores what `state_dict` returned, in place."""
+        self._rng.bit_generator.state = state["rng"]
+        self.values.copy_(state["values"])

@@ -1,111 +1,342 @@
-"""Network shapes and their initial weights."""
+"""Networks: descriptions of the layers between an observation and an agent's heads."""
 
 import math
 from abc import abstractmethod
-from typing import Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
 import torch
-from pydantic import field_validator
-from torch import Tensor, nn
+from pydantic import Field, field_validator, model_validator
+from torch import nn
 
+from harness.envs.observations import Part
 from harness.envs.spaces import Spaces
+from harness.nn.layers import (
+    Concatenated,
+    OnConcatenation,
+    OnStateAndAction,
+    Residual,
+    SplitObservation,
+    feature_width,
+    unpacked,
+)
 from harness.nn.recurrence import Recurrence
 from harness.nn.vision import Vision
-from harness.registry.config import Config, Count
-from harness.registry.errors import InputError
+from harness.registry.config import AddedLater, Config, Count
+from harness.registry.errors import InputError, explain
+
+Shape = tuple[int, ...] | dict[str, tuple[int, ...]]
+Activation = Literal["tanh", "relu", "elu", "gelu", "silu", "mish", "leaky-relu"]
+_ACTIVATIONS: dict[Activation, type[nn.Module]] = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "mish": nn.Mish,
+    "leaky-relu": nn.LeakyReLU,
+}
 
 
 class Network(Config):
+    """The layers that turn observations into feature vectors. Subclass it and write `build`; agents add the heads."""
+
+    flatten: ClassVar[bool] = False
+    """Whether `build` is always given the shape (n,), with images and the parts of a `Dict` in one flat vector."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        for name in sorted(cls.model_fields.keys() & vars(Network).keys()):
+            raise InputError(f"The field {cls.__name__}.{name} would hide Network.{name}. Give it another name.")
+
+    @abstractmethod
+    def build(self, shape: Any) -> nn.Module:
+        """Returns a new module from a batch of inputs to a batch of feature vectors.
+
+        `shape` is that of one input: (n,), (channels, height, width), or a dict of those. Inputs are float32.
+        """
+
+    def feature_extractor(self, spaces: Spaces) -> tuple[nn.Module, int]:
+        """Returns a new module from stored observations to feature vectors, and the width of those."""
+        module, dtype = self._trunk(spaces), torch.uint8 if spaces.image else torch.float32
+        return module, self._feature_width(module, self._input_shape(spaces), spaces.observation_shape, dtype)
+
+    def with_head(self, spaces: Spaces, outputs: int, gain: float = 1) -> nn.Sequential:
+        """Returns a new module from stored observations to `outputs` numbers: the features and a linear layer."""
+        module, width = self.feature_extractor(spaces)
+        return nn.Sequential(*unpacked(module), self.linear_head(width, outputs, gain))
+
+    def with_action(
+        self, spaces: Spaces, action_size: int, outputs: int = 1, *, features: int | None = None
+    ) -> nn.Module:
+        """Returns a new module that is called with stored observations and action vectors, as a critic is.
+
+        An action joins a vector observation at the input. It joins an image or a dict after the features, and an MLP
+        follows. With `features`, the module takes feature vectors of that width in place of observations.
+        """
+        if features is not None:
+            return OnConcatenation(*self.mlp_head(features + action_size, outputs))
+        shape = self._input_shape(spaces)
+        if spaces.image or isinstance(shape, dict) or len(shape) > 1:
+            module, width = self.feature_extractor(spaces)
+            return OnStateAndAction(module, self.with_action(spaces, action_size, outputs, features=width))
+        module = self._build(joint := (shape[0] + action_size,))
+        head = self.linear_head(self._feature_width(module, joint, joint, torch.float32), outputs)
+        layers = OnConcatenation(*unpacked(module), head)
+        layers.mask_size = spaces.mask_size
+        return layers
+
+    def linear_head(self, inputs: int, outputs: int, gain: float = 1) -> nn.Linear:
+        """Returns an output layer for feature vectors. It is orthogonal, or follows a stock network's `init`."""
+        return MLP(hidden=()).head(inputs, outputs, gain)
+
+    def mlp_head(
+        self, inputs: int, outputs: int, gain: float = 1, *, hidden: tuple[int, ...] | None = None
+    ) -> nn.Sequential:
+        """Returns hidden layers and an output layer for feature vectors.
+
+        A stock network makes them like its own hidden layers. For any other they have ReLUs, and 256 units by default.
+        """
+        return MLP(hidden=(256,), activation="relu").mlp_head(inputs, outputs, gain, hidden=hidden)
+
+    def without_last_layer(self) -> tuple["Network", tuple[int, ...]]:
+        """Returns a trunk, and the `hidden` of an `mlp_head` that makes it whole. Only stock networks come apart."""
+        return self, ()
+
+    def input_parts(self, spaces: Spaces) -> tuple[Part, ...]:
+        """Returns the vectors and images that this network is given, each with its columns in the flat observation."""
+        size = spaces.observation_size - spaces.mask_size
+        return (Part("", 0, size, (size,)),) if self.flatten else spaces.parts
+
+    def _input_shape(self, spaces: Spaces) -> Shape:
+        parts = self.input_parts(spaces)
+        return {part.name: part.shape for part in parts} if parts[0].name else parts[0].shape
+
+    def _trunk(self, spaces: Spaces) -> nn.Module:
+        shape = self._input_shape(spaces)
+        module = self._build(shape)
+        if spaces.image:
+            return Vision(*([nn.Flatten()] if self.flatten else []), *unpacked(module))
+        if shape == spaces.observation_shape:
+            return module
+        return nn.Sequential(SplitObservation(self.input_parts(spaces)), *unpacked(module))
+
+    def _build(self, shape: Shape) -> nn.Module:
+        try:
+            module = self.build(shape)
+        except InputError:
+            raise
+        except Exception as error:
+            raise self._unfit(shape, f"failed: {explain(error)}") from error
+        if not isinstance(module, nn.Module):
+            raise self._unfit(shape, f"returned a {type(module).__name__}, and not a torch module")
+        return module
+
+    def _feature_width(self, module: nn.Module, shape: Shape, stored: tuple[int, ...], dtype: torch.dtype) -> int:
+        try:
+            return feature_width(module, stored, dtype)
+        except Exception as error:
+            raise self._unfit(shape, f"gave a module that failed on a batch of zeros: {explain(error)}") from error
+
+    def _unfit(self, shape: Shape, fault: str) -> InputError:
+        is_vector = isinstance(shape, tuple) and len(shape) == 1
+        hint = "" if is_vector else " A network of flat vectors sets the class variable `flatten = True`."
+        return InputError(f"{type(self).__name__}.build({shape}) {fault.rstrip('.')}.{hint}")
+
+
+class StockNetwork(Network):
+    """What `MLP` and `CNN` share: fully connected hidden layers, and the choice of initial weights."""
+
     hidden: tuple[Count, ...] = (64, 64)
-    activation: Literal["tanh", "relu"] = "tanh"
+    """The width of each fully connected hidden layer."""
+    activation: Activation = "tanh"
+    """The activation function that follows each hidden layer."""
     init: Literal["orthogonal", "unit-norm", "he", "torch"] = "orthogonal"
-    """Orthogonal with a gain for each layer; Gaussian with each unit's weights scaled to the gain; He's normal for
-    the hidden layers and torch's own for the last; or torch's own throughout."""
+    """The initial weights: orthogonal with a gain for each layer; Gaussian with each unit's weights scaled to the gain;
+    He's normal for the hidden layers and torch's own for the last; or torch's own throughout."""
 
     @field_validator("hidden", mode="before")
     @classmethod
     def _one_layer(cls, hidden: object) -> object:
         return (hidden,) if type(hidden) is int else hidden
 
-    @abstractmethod
-    def inputs(self, spaces: Spaces) -> int:
-        """The size of what reaches the hidden layers."""
+    def trunk(self, spaces: Spaces) -> nn.Module:
+        """Returns all the layers from a stored observation to the last hidden one."""
+        return super()._trunk(spaces)
 
-    @abstractmethod
-    def trunk(self, spaces: Spaces) -> nn.Sequential:
-        """All the layers from an observation to the last hidden one."""
+    def _trunk(self, spaces: Spaces) -> nn.Module:
+        return self.trunk(spaces)  # which a subclass may override
 
     def body(self, inputs: int) -> nn.Sequential:
-        """The hidden layers."""
+        """Returns the hidden layers."""
         layers = nn.Sequential()
         for size in self.hidden:
             layers.extend(self._activated(nn.Linear(inputs, size)))
             inputs = size
         return layers
 
-    def _activated(self, layer: nn.Linear | nn.Conv2d) -> list[nn.Module]:
-        _initialize(layer, self.init, math.sqrt(2) if self.init == "orthogonal" else 1)
-        return [layer, nn.Tanh() if self.activation == "tanh" else nn.ReLU()]
-
     def head(self, inputs: int, outputs: int, gain: float = 1) -> nn.Linear:
-        """An output layer for `body(inputs)`."""
+        """Returns an output layer for `body(inputs)`."""
         layer = nn.Linear(self.width(inputs), outputs)
         _initialize(layer, "torch" if self.init == "he" else self.init, gain)
         return layer
 
     def whole(self, inputs: int, outputs: int, gain: float = 1) -> nn.Sequential:
-        return self.body(inputs).append(self.head(inputs, outputs, gain))
+        """Returns the hidden layers and an output layer."""
+        return nn.Sequential(*unpacked(self.body(inputs)), self.head(inputs, outputs, gain))
 
     def width(self, inputs: int) -> int:
-        """The size of the body's output."""
+        """Returns the size of the body's output."""
         return (inputs, *self.hidden)[-1]
 
+    def linear_head(self, inputs: int, outputs: int, gain: float = 1) -> nn.Linear:
+        return self._with_hidden(()).head(inputs, outputs, gain)
 
-class MLP(Network):
+    def mlp_head(
+        self, inputs: int, outputs: int, gain: float = 1, *, hidden: tuple[int, ...] | None = None
+    ) -> nn.Sequential:
+        return (self if hidden is None else self._with_hidden(hidden)).whole(inputs, outputs, gain)
+
+    def without_last_layer(self) -> tuple[Network, tuple[int, ...]]:
+        has_own_build = type(self).build not in (MLP.build, CNN.build)
+        if has_own_build or self._with_hidden(self.hidden) != self:  # the second, if it has residual blocks
+            return self, ()
+        return self._with_hidden(self.hidden[:-1]), self.hidden[-1:]
+
+    def _with_hidden(self, hidden: tuple[int, ...]) -> Self:
+        return self.replace(hidden=hidden)
+
+    def _activated(self, layer: nn.Linear | nn.Conv2d) -> list[nn.Module]:
+        _initialize(layer, self.init, math.sqrt(2) if self.init == "orthogonal" else 1)
+        return [layer, _ACTIVATIONS[self.activation]()]
+
+
+class MLP(StockNetwork):
+    """A multilayer perceptron on the flattened observation."""
+
+    flatten: ClassVar[bool] = True
+
+    layer_norm: Annotated[bool, AddedLater(False)] = False
+    """Whether a LayerNorm goes before each hidden layer's activation."""
+    dropout: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, AddedLater(None)] = None
+    """The share of each hidden layer's units that is dropped in updates, before any LayerNorm, as in DroQ."""
+    residual_blocks: Annotated[Count | None, AddedLater(None)] = None
+    """The number of SimBa's residual blocks. With any, the last hidden layer is linear, and these and a LayerNorm
+    follow it. Each adds to its input the result of a LayerNorm and an MLP that is four times as wide."""
+
+    @field_validator("dropout", "residual_blocks", mode="before")
+    @classmethod
+    def _zero_is_off(cls, value: object, field: Any) -> object:
+        return None if cls._is_stock(field.field_name) and type(value) in (int, float) and value == 0 else value
+
+    @model_validator(mode="after")
+    def _blocks_have_a_width(self) -> Self:
+        if self._stock("residual_blocks") and not self.hidden:
+            raise ValueError("residual blocks are as wide as the last hidden layer, so `hidden` cannot be empty.")
+        return self
+
+    def build(self, shape: Any) -> nn.Module:
+        return self.body(shape[0])
+
     def inputs(self, spaces: Spaces) -> int:
+        """Returns the size of a stored observation, for layers that take it as it is."""
         if spaces.image:
-            raise InputError("an MLP cannot see images. Set network=CNN(), in an algorithm that takes one.")
+            raise InputError("this agent's MLP cannot see images. Build it with `network.feature_extractor(spaces)`.")
         return spaces.observation_size
 
-    def trunk(self, spaces: Spaces) -> nn.Sequential:
-        return self.body(self.inputs(spaces))
+    def body(self, inputs: int) -> nn.Sequential:
+        if not (blocks := self._stock("residual_blocks")):
+            return super().body(inputs)
+        *first, width = self.hidden
+        layers = StockNetwork.body(self._with_hidden(tuple(first)), inputs)
+        layers.append(self._linear((inputs, *first)[-1], width))
+        for _ in range(blocks):
+            widening = self._activated(nn.Linear(width, 4 * width))
+            layers.append(Residual(nn.LayerNorm(width), *widening, self._linear(4 * width, width)))
+        return layers.append(nn.LayerNorm(width))
+
+    def _linear(self, inputs: int, outputs: int) -> nn.Linear:
+        _initialize(layer := nn.Linear(inputs, outputs), self.init, 1)
+        return layer
+
+    def _activated(self, layer: nn.Linear | nn.Conv2d) -> list[nn.Module]:
+        layers = super()._activated(layer)
+        if self._stock("layer_norm"):
+            layers.insert(1, nn.LayerNorm(len(layer.weight)))
+        if rate := self._stock("dropout"):
+            layers.insert(1, nn.Dropout(rate))
+        return layers
+
+    def _with_hidden(self, hidden: tuple[int, ...]) -> Self:
+        return self.replace({"residual_blocks": None} if self._stock("residual_blocks") else {}, hidden=hidden)
+
+    @classmethod
+    def _is_stock(cls, name: str) -> bool:
+        """A subclass that declares such a field and builds layers of its own gives the field its own meaning."""
+        is_inherited = any(isinstance(mark, AddedLater) for mark in cls.model_fields[name].metadata)
+        builders = "body", "trunk", "whole", "_activated"
+        return is_inherited or all(getattr(cls, method) is getattr(MLP, method) for method in builders)
+
+    def _stock(self, name: str) -> Any:
+        return getattr(self, name) if self._is_stock(name) else None
 
 
-class CNN(Network):
-    """The defaults are the network of Mnih et al. (2013, 2016), which the PPO paper has too."""
+class CNN(StockNetwork):
+    """Convolutions on each image, and then hidden layers on their output and on any vectors beside them.
+
+    The defaults are the network of Mnih et al. (2013, 2016), which the PPO paper has too.
+    """
 
     convolutions: tuple[tuple[Count, Count, Count], ...] = ((16, 8, 4), (32, 4, 2))
-    """For each layer its filters, their size and their stride."""
+    """For each layer, the number of its filters, their size and their stride."""
     hidden: tuple[Count, ...] = (256,)
-    activation: Literal["tanh", "relu"] = "relu"
+    activation: Activation = "relu"
+
+    def build(self, shape: Any) -> nn.Module:
+        inputs = self._flat_size(shape)
+        if isinstance(shape, dict):
+            each = Concatenated({name: nn.Sequential(*self._convolutions(one)) for name, one in shape.items()})
+            return nn.Sequential(each, *unpacked(self.body(inputs)))
+        return nn.Sequential(*self._convolutions(shape), *unpacked(self.body(inputs)))
 
     def inputs(self, spaces: Spaces) -> int:
-        if not spaces.image:
-            raise InputError(f"a CNN needs an image of uint8, of 32 by 32 or more, not {spaces.observation_space}.")
-        channels, height, width = spaces.image
+        """Returns the size of what reaches the hidden layers."""
+        return self._flat_size(self._input_shape(spaces))
+
+    def _flat_size(self, shape: Shape) -> int:
+        shapes = list(shape.values()) if isinstance(shape, dict) else [shape]
+        if all(len(one) == 1 for one in shapes):
+            raise InputError(f"a CNN needs an image, which is a Box of 2 or 3 axes, and not inputs of shape {shape}.")
+        return sum(one[0] if len(one) == 1 else self._convolved_size(one) for one in shapes)
+
+    def _convolved_size(self, image: tuple[int, ...]) -> int:
+        channels, height, width = image
         for channels, size, stride in self.convolutions:  # noqa: B007 (the last is the one wanted)
             height, width = ((side - size) // stride + 1 for side in (height, width))
             if min(height, width) < 1:
-                raise InputError(f"an image of {spaces.image} is too small for the convolutions {self.convolutions}.")
+                raise InputError(f"an image of {image} is too small for the convolutions {self.convolutions}.")
         return channels * height * width
 
-    def trunk(self, spaces: Spaces) -> nn.Sequential:
-        inputs, channels, layers = self.inputs(spaces), spaces.observation_shape[0], []
+    def _convolutions(self, shape: tuple[int, ...]) -> list[nn.Module]:
+        if len(shape) == 1:
+            return []
+        channels, layers = shape[0], []
         for filters, size, stride in self.convolutions:
             layers += self._activated(nn.Conv2d(channels, filters, size, stride))
             channels = filters
-        return Vision(*layers, nn.Flatten(), *self.body(inputs))
+        return [*layers, nn.Flatten()]
 
 
 class LSTM(Config):
-    """A layer of memory after the hidden ones. It starts each episode empty."""
+    """An LSTM layer after the network. Its hidden state starts each episode as zeros."""
 
     cells: Count = 64
+    """The size of its hidden state."""
     span: Count = 16
     """The most steps that gradients go back through."""
 
     def layer(self, inputs: int) -> Recurrence:
+        """Returns a new layer for feature vectors of this width."""
         return Recurrence(inputs, self.cells, self.span)
 
 
@@ -120,42 +351,3 @@ def _initialize(layer: nn.Linear | nn.Conv2d, init: str, gain: float) -> None:
             nn.init.kaiming_normal_(layer.weight)
         if init != "torch" and layer.bias is not None:
             layer.bias.zero_()
-
-
-class AsPlayed(nn.Module):
-    """Clips a Gaussian's action as it was clipped on its way out, so that a critic has no slope past the bounds."""
-
-    low: Tensor
-    high: Tensor
-
-    def __init__(self, spaces: Spaces) -> None:
-        super().__init__()
-        for name, bound, scaled in zip(("low", "high"), spaces.bounds, (-1, 1), strict=True):
-            self.register_buffer(name, torch.tensor(np.where(spaces.bounded_axes, scaled, bound)), persistent=False)
-
-    def forward(self, action: Tensor) -> Tensor:
-        return action.maximum(self.low).minimum(self.high)
-
-
-class ActionValue(nn.Module):
-    """Q(s, a). With an `embedding`, the action passes through a layer of its own before it joins the state."""
-
-    choices: Tensor | None
-
-    def __init__(self, inputs: int, spaces: Spaces, network: Network, embedding: int | None = None) -> None:
-        super().__init__()
-        size = spaces.action_size
-        self.embed = nn.Sequential(nn.Linear(size, embedding), nn.SiLU()) if embedding else nn.Identity()
-        self.layers = network.whole(inputs + (embedding or size), 1)
-        self.as_played = AsPlayed(spaces)
-        self.register_buffer("choices", torch.arange(float(size)) if spaces.discrete else None, persistent=False)
-
-    def forward(self, state: Tensor, action: Tensor) -> Tensor:
-        """Of an action as it is stored."""
-        vector = self.as_played(action) if self.choices is None else (action == self.choices).float()
-        return self.of_vector(state, vector)
-
-    def of_vector(self, state: Tensor, action: Tensor) -> Tensor:
-        """Of a continuous action, or of a weight for each discrete one."""
-        value: Tensor = self.layers(torch.cat([state, self.embed(action)], -1)).squeeze(-1)
-        return value

@@ -1,15 +1,16 @@
-"""The layers that see images, which are the ones worth a GPU."""
+"""The layers that see large images, which are the ones worth a GPU."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-_ROWS_IN_CACHE = 64
+_IMAGES_IN_CACHE = 64
+_STOCK_LAYERS = nn.Conv2d, nn.Linear, nn.Flatten, nn.Tanh, nn.ReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.LeakyReLU
 
 
 class Vision(nn.Sequential):
-    """Layers that take uint8 images, channels first.
+    """Layers that take uint8 images with their channels first, which it scales to [0, 1].
 
     On another device it sends its weights there for each batch. So the one copy of them stays in the CPU's memory,
     where optimisers, actors and other workers find it.
@@ -23,17 +24,28 @@ class Vision(nn.Sequential):
         self.device = device
 
     def forward(self, images: Tensor) -> Tensor:
-        is_acting = len(images) < _ROWS_IN_CACHE and not torch.is_grad_enabled()
-        if self.device == "cpu" or is_acting:
-            layers: Callable[[Tensor], Tensor] = super().forward
-            return torch.cat([layers(_floats(some)) for some in images.split(_ROWS_IN_CACHE)])
-        features = _floats(images.to(self.device))
+        is_acting = len(images) < _IMAGES_IN_CACHE and not torch.is_grad_enabled()
+        if self.device != "cpu" and not is_acting:
+            return self._on_device(self._floats(images.to(self.device))).cpu()
+        layers: Callable[[Tensor], Tensor] = super().forward
+        if len(images) <= _IMAGES_IN_CACHE or not self._is_stock():
+            return layers(self._floats(images))
+        return torch.cat([layers(self._floats(some)) for some in images.split(_IMAGES_IN_CACHE)])
+
+    def _is_stock(self) -> bool:
+        """Other layers and hooks may need the whole batch, as batch norm does, or call `view` on their input."""
+        return all(type(one) in _STOCK_LAYERS and not (one._forward_hooks or one._forward_pre_hooks) for one in self)
+
+    def _floats(self, images: Tensor) -> Tensor:
+        # Convolutions are faster with the channels last in memory.
+        layout = torch.channels_last if self._is_stock() else torch.contiguous_format
+        return images.to(torch.float32, memory_format=layout, copy=True).mul_(1 / 255)
+
+    def _on_device(self, features: Tensor) -> Tensor:
         for layer in self:
             weights = {name: weight.to(self.device) for name, weight in layer.named_parameters()}
-            features = torch.func.functional_call(layer, weights, features)
-        return features.cpu()
-
-
-def _floats(images: Tensor) -> Tensor:
-    # Convolutions are faster with the channels last in memory.
-    return images.to(torch.float32, memory_format=torch.channels_last).mul_(1 / 255)
+            buffers = {name: buffer.to(self.device, copy=True) for name, buffer in layer.named_buffers()}
+            features = torch.func.functional_call(layer, (weights, buffers), features)
+            for name, buffer in layer.named_buffers():
+                buffer.copy_(buffers[name].detach())
+        return features

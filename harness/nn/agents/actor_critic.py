@@ -7,25 +7,29 @@ from torch import Tensor, nn
 
 from harness.envs.spaces import Spaces
 from harness.nn.agents import rules
-from harness.nn.distributions import Categorical, Distribution, Gaussian
-from harness.nn.networks import CNN, LSTM, MLP
+from harness.nn.distributions import Distribution, Gaussian, discrete_distribution
+from harness.nn.networks import LSTM, Network
 from harness.nn.normalizer import Normalizer
 from harness.registry.errors import InputError
 from harness.rollout.behaviour import Behaviour
 from harness.rollout.columns import map_columns
-from harness.rollout.policy import Bounds
+from harness.rollout.policy import Bounds, evaluation_mode
 from harness.rollout.sums import later, next_values
 from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Agent
 
 
 class ActorCritic(Agent):
-    """The policy is a softmax or a Gaussian, with a learned spread for each axis or one variance for each state."""
+    """A stochastic policy and a state-value function, each on a network of its own or both on a `shared` one.
+
+    The policy is a softmax over the allowed actions, or a Gaussian. That has a learned standard deviation for each
+    axis, or with `one_variance` one variance that depends on the state.
+    """
 
     def __init__(
         self,
         spaces: Spaces,
-        network: MLP | CNN,
+        network: Network,
         *,
         shared: bool = False,
         observation_clip: float | None = None,
@@ -36,39 +40,42 @@ class ActorCritic(Agent):
         super().__init__()
         if lstm and not shared:
             raise InputError("an LSTM needs shared_network=True.")
-        if one_variance and spaces.discrete:
+        if one_variance and not spaces.continuous:
             raise InputError(f"one_variance is for continuous actions, not {spaces.action_space}.")
-        inputs, self._bounds, self._spaces = network.inputs(spaces), bounds, spaces
-        self.normalizer: Any = nn.Identity() if spaces.image else Normalizer(inputs, observation_clip)
-        self.policy_body = network.trunk(spaces)
-        self.recurrence = lstm.layer(network.width(inputs)) if lstm else None
-        self.width, heads = lstm.cells if lstm else network.width(inputs), network.replace(hidden=())
-        self.policy_head = heads.head(self.width, spaces.action_size + one_variance, gain=0.01)
-        self.log_std = None if spaces.discrete or one_variance else nn.Parameter(torch.zeros(spaces.action_size))
-        self.value_head = heads.head(self.width, 1)
-        self.value_body = None if shared else network.trunk(spaces)
+        self._bounds, self._spaces = bounds, spaces
+        self.normalizer = Normalizer.of(spaces, network, observation_clip)
+        self.policy_body, width = network.feature_extractor(spaces)
+        self.recurrence = lstm.layer(width) if lstm else None
+        self.width = lstm.cells if lstm else width
+        self.policy_head = network.linear_head(self.width, spaces.action_size + one_variance, gain=0.01)
+        self.log_std = nn.Parameter(torch.zeros(spaces.action_size)) if spaces.continuous and not one_variance else None
+        self.value_head = network.linear_head(self.width, 1)
+        self.value_body = None if shared else network.feature_extractor(spaces)[0]
 
     @property
     def sees_images(self) -> bool:
+        """Whether observations are large images, which take long to process and are not normalised."""
         return self._spaces.image is not None
 
     def forward(self, observation: Any) -> tuple[Distribution, Tensor]:
-        """Of rows in their order of time, along which an LSTM is unrolled. Other methods take its stored states."""
+        """Returns the policy and V(s). An LSTM is unrolled along the batch; other methods take its stored states."""
         features = self.features(observation, unroll=True)
         value_features = features if self.value_body is None else self.value_body(self.normalizer(observation))
-        return self._distribution(features), self.value_head(value_features).squeeze(-1)
+        return self._distribution(features, self._seen(observation)), self.value_head(value_features).squeeze(-1)
 
     def features(self, observation: Any, *, unroll: bool = False) -> Tensor:
-        """What the policy's head sees."""
-        features: Tensor = self.policy_body(self.normalizer(observation.seen if self.recurrence else observation))
+        """Returns the feature vectors that the policy's head takes."""
+        features: Tensor = self.policy_body(self.normalizer(self._seen(observation)))
         if self.recurrence is None:
             return features
         return (self.recurrence.unroll if unroll else self.recurrence.step)(features, observation)
 
     def policy(self, observation: Any) -> Distribution:
-        return self._distribution(self.features(observation))
+        """Returns the distribution over actions in each state."""
+        return self._distribution(self.features(observation), self._seen(observation))
 
     def value(self, observation: Any) -> Tensor:
+        """Returns V(s) of each state."""
         body = self.value_body
         features = self.features(observation) if body is None else body(self.normalizer(observation))
         value: Tensor = self.value_head(features).squeeze(-1)
@@ -77,37 +84,41 @@ class ActorCritic(Agent):
     def values(
         self, rollout: Rollout, value: Tensor | None = None, *, bootstrap_time_limits: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """V(s), unless it is given, and V(s') or 0 where nothing follows."""
+        """Returns V(s), unless it is given, and V(s'), which is 0 where nothing follows."""
         value = self.value(rollout.observation) if value is None else value
-        if self.sees_images:  # too dear to look at twice
-            predicted, cuts = later(value), rollout.cut > 0
-            predicted[cuts] = self.value(map_columns(lambda column: column[cuts], rollout.next_observation))
+        if self.sees_images:  # V(s') is the next transition's V(s), except at an episode boundary
+            predicted, ends = later(value), rollout.cut > 0
+            with evaluation_mode(self):  # so few images make no batch for batch norm
+                predicted[ends] = self.value(map_columns(lambda column: column[ends], rollout.next_observation))
         else:
             predicted = self.value(rollout.next_observation)
         return value, next_values(rollout, predicted, bootstrap_time_limits=bootstrap_time_limits)
 
     def observe(self, observation: Any, variance_floor: float = 1e-8) -> None:
-        """Moves the statistics by which observations are normalised. Images have none."""
-        if not self.sees_images:
-            self.normalizer.update(observation.seen if self.recurrence else observation, variance_floor)
+        """Updates the statistics by which observations are normalised. Images have none."""
+        self.normalizer.update(self._seen(observation), variance_floor)
 
-    def _distribution(self, features: Tensor) -> Distribution:
+    def _seen(self, observation: Any) -> Tensor:
+        seen: Tensor = observation.seen if self.recurrence else observation
+        return seen
+
+    def _distribution(self, features: Tensor, seen: Tensor) -> Distribution:
         output = self.policy_head(features)
-        if self._spaces.discrete:
-            return Categorical.of(output)
+        if not self._spaces.continuous:
+            return discrete_distribution(self._spaces, output, seen)
         if self.log_std is not None:
             return Gaussian(output, self.log_std.expand_as(output))
         mean, variance = output[..., :-1], nn.functional.softplus(output[..., -1:]) + rules.LEAST_VARIANCE
         return Gaussian(mean, (0.5 * variance.log()).expand_as(mean))
 
     def policy_parameters(self) -> list[nn.Parameter]:
-        spread = [] if self.log_std is None else [self.log_std]
-        memory = self.recurrence.parameters() if self.recurrence else ()
-        return [*spread, *self.policy_body.parameters(), *memory, *self.policy_head.parameters()]
+        """Returns the policy's parameters that are not frozen, a shared trunk's included."""
+        log_std = [] if self.log_std is None else [self.log_std]
+        return log_std + _trainable(self.policy_body, self.recurrence, self.policy_head)
 
     def value_parameters(self) -> list[nn.Parameter]:
-        """Without a shared trunk's."""
-        return [*self.value_head.parameters(), *(() if self.value_body is None else self.value_body.parameters())]
+        """Returns the value function's parameters that are not frozen, without a shared trunk's."""
+        return _trainable(self.value_head, self.value_body)
 
     def sampling(self) -> Behaviour:
         if self.log_std is not None:
@@ -121,3 +132,7 @@ class ActorCritic(Agent):
 
     def _acting_network(self) -> nn.Module:
         return nn.Sequential(self.normalizer, self.policy_body, self.recurrence or nn.Identity(), self.policy_head)
+
+
+def _trainable(*modules: nn.Module | None) -> list[nn.Parameter]:
+    return [one for module in modules if module is not None for one in module.parameters() if one.requires_grad]

@@ -8,9 +8,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from harness.envs.spaces import Spaces
+from harness.nn.action_value import ActionValue
 from harness.nn.agents import rules
 from harness.nn.distributions import HALF_LOG_TAU, Categorical, Gaussian, log_tanh_slope
-from harness.nn.networks import MLP, ActionValue
+from harness.nn.networks import Network
 from harness.registry.config import Config, Fraction, Positive
 from harness.registry.search import Range
 from harness.rollout.behaviour import Behaviour
@@ -73,10 +74,10 @@ class Exploration(Config):
 class Policy(nn.Module):
     """A softmax; or with every axis in [-1, 1], the tanh of a Gaussian or of one point."""
 
-    def __init__(self, spaces: Spaces, network: MLP, *, stochastic: bool) -> None:
+    def __init__(self, spaces: Spaces, network: Network, *, stochastic: bool) -> None:
         super().__init__()
         self.discrete, self.stochastic, self.size = spaces.discrete, stochastic, spaces.action_size
-        self.layers = network.whole(network.inputs(spaces), self.size * (1 + (stochastic and not self.discrete)), 0.01)
+        self.layers = network.with_head(spaces, self.size * (1 + (stochastic and not self.discrete)), 0.01)
 
     def forward(self, observation: Tensor, noise: Tensor, *, relaxed: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """An action as a vector, an estimate of the entropy, and the mean before squashing or the logits.
