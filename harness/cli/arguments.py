@@ -141,7 +141,7 @@ def default_name(presets: list[str], envs: list[str]) -> str:
 
 
 def narrowing(args: argparse.Namespace, experiment: "Experiment") -> dict[str, Any]:
-    """What --envs and --variants ask for, as arguments of `Experiment.override`."""
+    """Returns what --envs and --variants ask for, as arguments of `Experiment.override`."""
     return {
         "envs": args.envs and split(args.envs, [env.name for env in experiment.envs]),
         "variants": args.variants and split(args.variants, list(experiment.variants)),

@@ -41,7 +41,7 @@ def report(args: Namespace) -> bool:
 
 
 def _anchored(manifest: Manifest, results: Results) -> Manifest:
-    """With a random policy measured wherever nothing else gives its score."""
+    """Returns the manifest with a random policy measured wherever nothing else gives its score."""
     lacking = [env.name for env in manifest.envs if not env.anchor and env.given_random is None]
     if not lacking:
         return manifest

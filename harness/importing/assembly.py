@@ -18,12 +18,15 @@ _SAME_BUDGET = 0.95
 
 
 def is_stored(results: Results, source: str) -> bool:
-    """A folder's report takes the folder's name. Where both are here, the name means the logs as they are today."""
+    """Returns whether the source is a stored experiment.
+
+    A folder's report takes the folder's name. Where both are here, the name means the logs as they are today.
+    """
     return results.has(source) and not (results.manifest(source).sources == [source] and holds_logs(Path(source)))
 
 
 def assemble(results: Results, sources: Sequence[str], name: str) -> tuple[Manifest, list[Summary]]:
-    """The experiment, and the records that are new. Nothing is written."""
+    """Returns the experiment, and the records that are new. Nothing is written."""
     if len(sources) == 1 and is_stored(results, sources[0]):
         return results.manifest(sources[0]).model_copy(update={"name": name, "sources": list(sources)}), []
     parts, summaries = [], []
@@ -74,7 +77,7 @@ def assemble(results: Results, sources: Sequence[str], name: str) -> tuple[Manif
 
 
 def _as_before(part: Manifest, stored: Manifest) -> Manifest:
-    """A report that is rebuilt by its name keeps the anchors and the baseline that it was given."""
+    """Gives a report that is rebuilt by its name the anchors and the baseline that it had."""
     before = {env.name: env for env in stored.envs}
     envs = [before.get(env.name, env).model_copy(update={"steps": env.steps}) for env in part.envs]
     baseline = stored.baseline if stored.baseline in part.variants else part.baseline
@@ -106,7 +109,10 @@ def _imported(path: Path, results: Results) -> tuple[Manifest, list[Summary]]:
 
 
 def _columns(envs: list[str], entries: list[Entry]) -> dict[str, str]:
-    """Two versions of a task share a column, unless some variant has both, which shows that they are meant apart."""
+    """Maps each environment to the one whose column it joins.
+
+    Two versions of a task share a column, unless some variant has both, which shows that they are meant apart.
+    """
     variants: dict[str, set[str]] = defaultdict(set)
     for entry in entries:
         variants[entry.env].add(entry.variant)

@@ -85,7 +85,7 @@ def _checked_for_evaluations(path: Path, runs: list[ForeignRun]) -> list[Foreign
 
 
 def _about_other_columns(sheet: Sheet, rows_of: dict[_Run, list[int]]) -> dict[tuple[str, str], list[str]]:
-    """A column may be a setting or a measurement. One that sorts a variant's runs into groups looks like a setting."""
+    """Warns of a column that sorts a variant's runs into groups, since that looks like a hyperparameter."""
     notes: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, cells in sheet.others.items():
         if all(cells[row] == cells[rows[0]] for rows in rows_of.values() for row in rows):
@@ -102,7 +102,7 @@ def _about_other_columns(sheet: Sheet, rows_of: dict[_Run, list[int]]) -> dict[t
 
 
 def _about_spellings(labels: set[str]) -> dict[str, str]:
-    """A note for each label that is so like another that one run's rows may be divided between them."""
+    """Returns a note for each label that is so like another that one run's rows may be divided between them."""
     alike: dict[str, list[str]] = defaultdict(list)
     for label in sorted(labels):
         alike[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
@@ -115,7 +115,10 @@ def _about_spellings(labels: set[str]) -> dict[str, str]:
 
 
 def _refuse_two_in_one(sheet: Sheet, title: str, rows: list[int], episodes: list[tuple[int, float]]) -> None:
-    """Parallel environments do end episodes on one step, so a repeated step alone shows nothing."""
+    """Refuses rows that hold two runs under one seed.
+
+    Parallel environments do end episodes on one step, so a repeated step alone shows nothing.
+    """
     if min(Counter(episodes).values()) > 1:
         again = rows[episodes.index(episodes[0], 1)]
         raise sheet.fault(again, f"every episode of {title} is there twice; this one is in row {sheet.lines[rows[0]]}.")

@@ -22,14 +22,14 @@ class ForeignRun:
     episodes: list[tuple[int, float]] = field(default_factory=list)
     """The step at which each ended, and its return, in that order."""
     evaluations: list[tuple[int, float]] = field(default_factory=list)
-    """Likewise, where it is these that are known."""
+    """The step and the return of each evaluation, where those are known instead."""
     settings: dict[str, str] = field(default_factory=dict)
     """What its files say of how it was trained."""
     notes: list[str] = field(default_factory=list)
 
     @property
     def group(self) -> tuple[object, ...]:
-        """It is equal for runs that differ only in their seed."""
+        """Returns a value that is equal for runs that differ only in their seed."""
         return self.variant, self.env, frozenset(self.settings.items())
 
     @property

@@ -20,22 +20,25 @@ _FEWEST_EPISODES_A_LAUNCH = 4
 class MonitorFile:
     name: str
     env: str
-    """As its header has it, which is "None" for a VecMonitor."""
+    """The environment that its header names, which is "None" for a VecMonitor."""
     start: float
     returns: list[float]
     lengths: list[int]
     times: list[float]
     restarts: list[int]
-    """For each episode, how often the clock has started again before it."""
+    """How often the clock had started again before each episode."""
 
 
 def run_folder(path: Path) -> Path:
-    """A run may keep its logs in subfolders such as train/ and eval/."""
+    """Returns a log's run folder. A run may keep its logs in subfolders such as train/ and eval/."""
     return path.parent.parent if _SUBFOLDER.fullmatch(path.parent.name) else path.parent
 
 
 def read_training_files(folder: Path, paths: list[Path], notes: list[str]) -> list[MonitorFile]:
-    """Nothing in a file says whether it is of training, so its name must. What was assumed is added to `notes`."""
+    """Reads the logs of training.
+
+    Nothing in a file says whether it is of training, so its name must. What was assumed is added to `notes`.
+    """
     names = {path.relative_to(folder).as_posix(): path for path in sorted(paths)}
     words = {name: re.findall("[a-z]+", name.removesuffix(SUFFIX).lower()) for name in names}
     evaluations = [name for name in names if any(re.fullmatch(_EVALUATION, word) for word in words[name])]
@@ -67,7 +70,7 @@ def read_training_files(folder: Path, paths: list[Path], notes: list[str]) -> li
 
 
 def merged(files: list[MonitorFile], notes: list[str]) -> list[tuple[int, float]]:
-    """Each episode's length and return. The order within a file is always kept."""
+    """Returns each episode's length and return. The order within a file is always kept."""
     restarts = {file.restarts[-1] for file in files if file.restarts}
     if any(restarts):
         notes.append("The log's clock starts again, so it is read as one run that was resumed, not as a new one.")

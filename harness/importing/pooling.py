@@ -17,7 +17,7 @@ _LONGEST_VALUE, _NAMED_DIFFERENCES = 40, 5
 
 
 def told_apart(parts: Sequence[Manifest], sources: Sequence[str], summaries: Mapping[str, Summary]) -> list[Manifest]:
-    """The parts, with a label of its own and a note for each group of runs that differs from others of its label."""
+    """Returns the parts, with a label of its own and a note for each group of runs that differs from others of its label."""
     taken = {label for part in parts for label in part.variants}
     parts = [_split_by_settings(part, summaries, taken) for part in parts]
     facts = [_facts_of(part, summaries) for part in parts]
@@ -63,7 +63,7 @@ def _split_by_settings(part: Manifest, summaries: Mapping[str, Summary], taken: 
 
 
 def _groups(runs: dict[Entry, Facts]) -> Iterator[tuple[list[str], list[Entry]]]:
-    """Each comes with just the settings that tell it from the others."""
+    """Yields each group of runs, with just the hyperparameters that tell it from the others."""
     if not (differing := _differing(runs)):
         yield [], list(runs)
         return
@@ -84,7 +84,7 @@ def _differing(runs: dict[Entry, Facts]) -> list[str]:
 
 
 def _conflicts(ones: dict[str, Facts], others: dict[str, Facts]) -> list[str]:
-    """The facts that keep two sources' runs apart. Both are given by environment."""
+    """Returns the facts that keep two sources' runs apart. Both are given by environment."""
     names = []
     for env, one in ones.items():
         for other_env, other in others.items():
@@ -107,7 +107,7 @@ def _settings(known: Facts) -> Facts:
 
 
 def _facts_of(part: Manifest, summaries: Mapping[str, Summary]) -> dict[Entry, Facts]:
-    """A trial that has not run yet is like those of its variant and environment that have."""
+    """Returns each run's facts. A trial that has not run yet is like the others of its variant and environment."""
     known = {entry: _facts(summaries[entry.key]) for entry in part.entries if entry.key in summaries}
     cells = {(entry.variant, entry.env): facts for entry, facts in known.items()}
     unknown = {} if part.sources else {"trainer": "harness"}

@@ -35,14 +35,14 @@ class Sheet:
         return InputError(f"{self.path}, row {self.lines[row]}: {text}")
 
     def labels(self, column: str) -> list[str]:
-        """Without the apostrophe that keeps a spreadsheet from running one."""
+        """Returns a column's text, without the apostrophe that keeps a spreadsheet from running a cell."""
         for row, cell in enumerate(cells := self.columns[column]):
             if not cell or re.search(r"[\x00-\x1f\x7f-\x9f]", cell):
                 raise self.fault(row, f"the {column} {f'{cell!r} has control characters' if cell else 'is empty'}.")
         return [re.sub("^'(?=[=+@-])", "", cell) for cell in cells]
 
     def numbers(self, *columns: str, optional: Collection[str] = ()) -> list[list[float]]:
-        """All are read with one decimal mark, so that one clear number settles how to read 1,234."""
+        """Reads the columns with one decimal mark, so that one clear number settles how to read 1,234."""
         cells = [(column, row, text) for column in columns for row, text in enumerate(self.columns[column])]
         cells = [cell for cell in cells if cell[2] or cell[0] not in optional]
         readings = {mark: [_number(text, mark) for *_, text in cells] for mark in ".,"}
@@ -133,7 +133,10 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _rows(path: Path, text: str, delimiter: str, below: int = 0) -> Iterator[tuple[int, list[str]]]:
-    """Strict below a header. Above it, the delimiter is a guess and the text may be anything."""
+    """Yields each row with its line number.
+
+    Strict below a header. Above it, the delimiter is a guess and the text may be anything.
+    """
     lines, line = itertools.islice(io.StringIO(text, newline=""), below, None), below
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=below > 0)
     try:

@@ -30,7 +30,7 @@ _REPEATERS = {
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Reads every value as text, and runs none of a file's Python tags."""
+    """It reads every value as text, and runs none of a file's Python tags."""
 
 
 # Two activation functions, or two schedules, may differ in nothing but their tag.
@@ -59,7 +59,7 @@ class Launch:
 
     @property
     def frame_skip(self) -> int:
-        """The Monitor is inside every wrapper, so it counts this many steps for each of the agent's."""
+        """Returns how many steps the Monitor counts for each of the agent's, since it is inside every wrapper."""
         return math.prod(self._repeats())
 
     def _repeats(self) -> Iterator[int]:
@@ -91,7 +91,7 @@ def _number(value: Any) -> float | None:
 
 
 def _spelled(value: Any) -> str:
-    """Equal values are spelled alike, as 1e6 and 1000000 are."""
+    """Returns the value as text. Equal values are spelled alike, as 1e6 and 1000000 are."""
     if isinstance(value, dict):
         return f"{{{', '.join(f'{name}: {_spelled(item)}' for name, item in sorted(value.items()))}}}"
     if isinstance(value, list):

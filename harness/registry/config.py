@@ -53,7 +53,7 @@ class Validated(BaseModel):
             raise InputError(_explain(kind, error)) from None
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
-        """The fields and their values."""
+        """Yields the fields and their values."""
         return ((name, getattr(self, name)) for name in type(self).model_fields)
 
 
@@ -71,10 +71,13 @@ def _explain(kind: type[BaseModel], error: ValidationError) -> str:
 
 
 class Config(Validated):
-    """Settings made of scalars, tuples and other configs. Subclass it and annotate the fields."""
+    """A config is a frozen, validated set of hyperparameters: numbers, text, tuples and other configs.
+
+    Subclass it and annotate the fields.
+    """
 
     revision: ClassVar[int] = 0
-    """Goes up when a built-in's results change, so that its stored trials are not reused."""
+    """It goes up when a built-in's results change, so that its stored trials are not reused."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -107,7 +110,7 @@ class Config(Validated):
         return value
 
     def replace(self, changes: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
-        """A copy with some fields changed: `replace(gamma=0.9)`, or `replace({"objective.epsilon": 0.1})`."""
+        """Returns a copy with some fields changed: `replace(gamma=0.9)`, or `replace({"objective.epsilon": 0.1})`."""
         values = dict(self)
         nested: dict[str, dict[str, Any]] = {}
         for path, value in {**(changes or {}), **fields}.items():
@@ -131,7 +134,7 @@ class Config(Validated):
         return next((mark.expand(value) for mark in marks if isinstance(mark, Shorthand)), value)
 
     def leaves(self) -> Iterator[tuple[str, Any]]:
-        """Each field by its dotted path, those of nested configs included."""
+        """Yields each field's dotted path and value, those of nested configs included."""
         for name, value in self:
             yield name, value
             if isinstance(value, Config):
@@ -152,7 +155,7 @@ def is_data(value: object) -> bool:
 
 
 def describe(value: Any, *, for_key: bool = False) -> Any:
-    """A config as JSON data, with each class named under the key `class`, which no field can have."""
+    """Returns a config as JSON data, with each class named under the key `class`, which no field can have."""
     if isinstance(value, Config):
         fields = type(value).model_fields
         return {"class": type(value).__name__} | {
@@ -164,7 +167,7 @@ def describe(value: Any, *, for_key: bool = False) -> Any:
 
 
 def rebuild(described: Any, preferred: Iterable[type[Config]] = ()) -> Any:
-    """The inverse of `describe`. Of two classes with one name, it takes a preferred one, or else the later."""
+    """Inverts `describe`. Of two classes with one name, it takes a preferred one, or else the later."""
     classes = {kind.__name__: kind for kind in (*concrete_subclasses(), *preferred)}
 
     def build(data: Any) -> Any:
@@ -191,7 +194,7 @@ def revisions(kind: type[Config]) -> list[int]:
 
 
 def concrete_subclasses(base: type[Config] = Config) -> Iterator[type[Config]]:
-    """Every config class defined so far, which is why nothing needs registering."""
+    """Yields every config class defined so far, which is why nothing needs registering."""
     for subclass in base.__subclasses__():
         if not inspect.isabstract(subclass):
             yield subclass

@@ -17,11 +17,11 @@ _NOT_USERS = (*INSTALLED, f"{Path(__file__).parents[1]}/", "<")
 
 
 class InputError(Exception):
-    """Bad input. The message is all that the user sees, so it names the cause."""
+    """It is raised for bad input. The message is all that the user sees, so it names the cause."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a name that does not exist, with the nearest one that does."""
+    """Returns the error for a name that does not exist, with the nearest one that does."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nested = [path for path in by_folded if path.endswith(f".{name.casefold()}")]
     nearest = nested or difflib.get_close_matches(name.casefold(), by_folded, n=1)
@@ -36,7 +36,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def explain(error: BaseException) -> str:
-    """The error in one line, after the last place in the user's own code that it passed."""
+    """Returns the error in one line, after the last place in the user's own code that it passed."""
     cause = " ".join(str(error).split())
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}, line {error.lineno}: {error.msg}"

@@ -42,17 +42,20 @@ class Env(Validated):
 
 
 class Evaluation(Config):
-    """Greedy play on starting states that training never sees. It always follows training."""
+    """An evaluation plays the greedy policy from starting states that training never sees.
+
+    One always follows training.
+    """
 
     episodes: Count = 20
     every: Count | None = None
-    """Also evaluate at each multiple of this many steps."""
+    """If it is given, the policy is also evaluated at each multiple of this many steps."""
     max_episode_steps: Count = 100_000
     """A greedy policy can loop forever where there is no time limit."""
 
 
 class Experiment(Validated):
-    """Every variant, on every environment, with every seed."""
+    """An experiment runs every variant on every environment with every seed."""
 
     variants: Annotated[dict[Label, InstanceOf[Config] | dict[str, InstanceOf[Config]]], Field(min_length=1)]
     """A config for each label, or for each label a config by environment name."""
@@ -99,7 +102,7 @@ class Experiment(Validated):
         return next(iter(self.variants)) if self.baseline is None else self.baseline
 
     def config(self, label: str, env: Env) -> Config:
-        """One variant as it runs in this environment."""
+        """Returns a variant's config as it runs in this environment."""
         config = self._as_written(label, env)
         return config.replace(env.settings) if env.settings else config
 
@@ -121,7 +124,10 @@ class Experiment(Validated):
         variants: Sequence[str] | None = None,
         settings: Mapping[str, Any] | list[str] | None = None,
     ) -> "Experiment":
-        """The experiment as the command line changes it, which has the last word over settings by environment."""
+        """Returns the experiment as the command line's options change it.
+
+        `settings` changes every variant, after each environment's own `settings`.
+        """
         settings = parse_settings(settings) if isinstance(settings, list) else settings
         for label in variants or ():
             if label not in self.variants:
@@ -147,7 +153,10 @@ class Experiment(Validated):
         )
 
     def with_tuned(self, changes: Mapping[str, Mapping[str, Any]]) -> "Experiment":
-        """With these variants changed, and each also as it was. A lone variant's baseline is its untuned self."""
+        """Returns the experiment with these variants changed, and each also as it was, under "LABEL, untuned".
+
+        A lone variant's baseline is its untuned self.
+        """
         plain = self.override()
         variants = dict(plain.variants)
         for label, own in changes.items():

@@ -34,7 +34,7 @@ def fingerprint(*things: object) -> str:
 
 
 def is_users(module_name: str | None) -> bool:
-    """Whether a module is someone's own code, and not ours, Python's or an installed package's."""
+    """Returns whether a module is someone's own code, and not ours, Python's or an installed package's."""
     name = module_name if isinstance(module_name, str) else ""  # a metaclass's `__module__` may be a descriptor
     package, file = name.partition(".")[0], getattr(sys.modules.get(name), "__file__", None)
     if package == "harness" or (file is None and package in sys.stdlib_module_names and package != "__main__"):
@@ -46,7 +46,7 @@ def is_users(module_name: str | None) -> bool:
 
 @functools.cache
 def package_version(module_name: str) -> str | None:
-    """The version of the distribution that installed this top-level module."""
+    """Returns the version of the distribution that installed this top-level module."""
     distributions = _distributions().get(module_name)
     return importlib.metadata.version(min(distributions)) if distributions else None
 
@@ -57,7 +57,7 @@ def _distributions() -> Mapping[str, list[str]]:
 
 
 class Fingerprinter:
-    """Turns an object, and all that it holds, into tokens."""
+    """It turns an object, and all that it holds, into tokens."""
 
     def __init__(self) -> None:
         self._seen: dict[int, tuple[int, object]] = {}  # holds each object, so that its id is not reused
@@ -144,7 +144,7 @@ class Fingerprinter:
 
 
 def _stable_name(module: str | None) -> str | None:
-    """Python's classes and ours move between modules from version to version."""
+    """Returns the package alone for Python's classes and ours, which move between modules from version to version."""
     package = (module or "").partition(".")[0]
     moves = package in sys.stdlib_module_names or (package == "harness" and not str(module).startswith("harness.envs."))
     return package if moves else module

@@ -15,12 +15,12 @@ from harness.registry.errors import InputError, explain, unknown
 from harness.registry.experiment import Experiment
 
 root: Path | None = None
-"""On a cluster's worker, where the copies of the user's files are."""
+"""The folder that holds the copies of the user's files, on a cluster's worker."""
 _executed: "list[ExperimentFile]" = []
 
 
 def below(folder: Path | None, path: Path) -> Path:
-    """Where an absolute path leads, if the folder stands for the root."""
+    """Returns where an absolute path leads, if the folder stands for the root."""
     moves = folder and path.is_absolute() and not path.is_relative_to(folder)
     return folder / os.path.normpath(path).lstrip("/") if folder and moves else path
 
@@ -43,7 +43,7 @@ class ExperimentFile:
 
     @property
     def question(self) -> str:
-        """The first paragraph of the file's docstring."""
+        """Returns the first paragraph of the file's docstring."""
         return " ".join((ast.get_docstring(ast.parse(self.source)) or "").split("\n\n")[0].split())
 
     @property
@@ -87,7 +87,7 @@ def built_in_experiments() -> dict[str, Path]:
 
 
 def load_experiment(name_or_path: Path | str) -> Experiment:
-    """A built-in by its name, or the one that a file defines."""
+    """Returns a built-in experiment by its name, or the one that a `.py` file defines."""
     return find_experiment(str(name_or_path)).load()
 
 

@@ -1,4 +1,4 @@
-"""Settings as text: what `--set` reads, and what reports print so that it can be typed back."""
+"""Hyperparameters as text: what `--set` reads, and what reports print so that it can be typed back."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -39,7 +39,7 @@ def _evaluate(node: ast.expr) -> Any:
 
 
 def spell(described: Any) -> str:
-    """A described setting as the Python that makes it."""
+    """Returns a described value as the Python that makes it."""
     if isinstance(described, dict):
         fields = ", ".join(f"{name}={spell(value)}" for name, value in described.items() if name != "class")
         return f"{described['class']}({fields})"
@@ -49,7 +49,7 @@ def spell(described: Any) -> str:
 
 
 def differences(config: Any, baseline: Any, path: str = "") -> Iterator[str]:
-    """The settings that turn the described `baseline` into the described `config`."""
+    """Yields the assignments that turn the described `baseline` into the described `config`."""
     if isinstance(config, dict) and isinstance(baseline, dict) and config["class"] == baseline["class"]:
         for name, value in config.items():
             yield from differences(value, baseline.get(name), f"{path}.{name}" if path else name)
@@ -60,7 +60,7 @@ def differences(config: Any, baseline: Any, path: str = "") -> Iterator[str]:
 
 
 def changes(configs: dict[str, Any], baselines: dict[str, Any]) -> str:
-    """The differences of described configs by environment, said once if they are the same in all."""
+    """Returns the differences of described configs by environment, said once if they are the same in all."""
     return said_once({env: ", ".join(differences(config, baselines[env])) for env, config in configs.items()})
 
 
@@ -72,7 +72,7 @@ def said_once(by_env: dict[str, str]) -> str:
 
 
 def flatten(described: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Each setting of a described config by its dotted path."""
+    """Yields each hyperparameter of a described config by its dotted path."""
     for name, value in described.items():
         if isinstance(value, dict):
             yield prefix + name, value["class"]

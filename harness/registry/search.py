@@ -1,4 +1,4 @@
-"""Where to look for a setting's best value: `learning_rate: Annotated[float, Range(1e-5, 1e-2, log=True)]`."""
+"""Where to look for a hyperparameter's best value: `learning_rate: Annotated[float, Range(1e-5, 1e-2, log=True)]`."""
 
 import math
 import re
@@ -13,7 +13,10 @@ from harness.registry.notation import parse_settings
 
 @dataclass(frozen=True)
 class Range:
-    """Of whole numbers, if the setting is one."""
+    """A range tells `harness tune` where to search, as in `Annotated[float, Range(1e-5, 1e-2, log=True)]`.
+
+    It holds only whole numbers if the hyperparameter is one.
+    """
 
     low: float
     high: float
@@ -49,7 +52,7 @@ Discount = Annotated[Fraction, Choice(0.9, 0.95, 0.98, 0.99, 0.995)]
 
 
 def declared_space(config: Config, prefix: str = "") -> Iterator[tuple[str, Range | Choice]]:
-    """Without the terms that are off, or whose value no such range could hold."""
+    """Yields each field's declared range or choice, but not for a term that is off or a value that it cannot hold."""
     for name, value in config:
         if isinstance(value, Config):
             yield from declared_space(value, f"{prefix}{name}.")

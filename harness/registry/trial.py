@@ -24,11 +24,11 @@ class Trial:
     engine: EngineName
     device: str = "cpu"
     code_versions: dict[type[Config], str] = field(default_factory=dict)
-    """By class, as they were when the trial was planned. Any other class is hashed as it is now."""
+    """Each class's version when the trial was planned. Any other class is hashed as it is now."""
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
-        """All that decides the result. Labels are not in it, so experiments share their trials."""
+        """Returns all that decides the result. Labels are not in it, so experiments share their trials."""
         return {
             "algorithm": describe(self.algorithm, for_key=True),
             "code": [self.code_versions.get(kind) or code_version(kind) for kind in classes_in(self.algorithm)],
@@ -55,7 +55,7 @@ def code_version(kind: type[Config], code: UsersCode | None = None) -> str:
 
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
-    """A seed for one purpose, unrelated to that of any other purpose or trial (which `seed + i` is not).
+    """Returns a seed for one purpose, unrelated to that of any other purpose or trial (which `seed + i` is not).
 
     It has 31 bits, since some environments take no more.
     """

@@ -12,7 +12,10 @@ Changes = Mapping[str, Any]
 
 
 def grid(base: AnyConfig, values: Mapping[str, Iterable[Any]]) -> dict[str, AnyConfig]:
-    """Every combination of the values: `grid(PPO(), {"epochs": (3, 10), "objective.epsilon": (0.1, 0.2)})`."""
+    """Returns a variant for every combination of the values.
+
+    For example, `grid(PPO(), {"epochs": (3, 10), "objective.epsilon": (0.1, 0.2)})` gives four.
+    """
     variants = {}
     for combination in itertools.product(*values.values()):
         changes = dict(zip(values, combination, strict=True))
@@ -26,12 +29,15 @@ def grid(base: AnyConfig, values: Mapping[str, Iterable[Any]]) -> dict[str, AnyC
 
 
 def leave_one_out(base: AnyConfig, parts: Mapping[str, Changes]) -> dict[str, AnyConfig]:
-    """The base as "all", then "no X" for each part X, given as the changes that take it out."""
+    """Returns the base as "all", then "no X" for each part X, given as the changes that take it out."""
     return {"all": base, **{f"no {name}": _changed(base, name, changes) for name, changes in parts.items()}}
 
 
 def factorial(base: AnyConfig, factors: Mapping[str, Changes]) -> dict[str, AnyConfig]:
-    """Every subset of the factors, each given as the changes that it makes: "base", "a", "b", "a + b"."""
+    """Returns a variant for every subset of the factors: "base", "a", "b" and "a + b".
+
+    Each factor is given as the changes that it makes.
+    """
     for name, changes in factors.items():
         _changed(base, name, changes)
     for first, second in itertools.combinations(factors, 2):
@@ -48,7 +54,7 @@ def factorial(base: AnyConfig, factors: Mapping[str, Changes]) -> dict[str, AnyC
 
 
 def factor_subsets(factors: list[str]) -> dict[str, tuple[str, ...]]:
-    """By the labels from which a report knows a factorial experiment."""
+    """Returns each subset under its label, from which a report knows a factorial experiment."""
     subsets = (names for size in range(len(factors) + 1) for names in itertools.combinations(factors, size))
     return {" + ".join(names) or "base": names for names in subsets}
 

@@ -43,7 +43,7 @@ class Report:
     verdicts: Section | None
     sections: list[Section]
     details: list[Section]
-    """More than a terminal should show."""
+    """These sections go into the files, and are too long for a terminal."""
     methods: str
     folder: Path
 
@@ -56,7 +56,7 @@ class Report:
         return [*filter(None, [self.verdicts]), *self.sections, *self.details]
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Those that go into CSV files, by the stems of their names."""
+        """Returns the frames that go into CSV files, by the stems of their names."""
         table = self.scores.table
         asked = pd.Series([entry.variant for entry in self.manifest.entries]).value_counts()
         published = pd.Series(self.manifest.published, dtype=float)

@@ -28,9 +28,9 @@ def seconds_at(steps: Any, summary: Summary) -> Any:
 class Runs:
     manifest: Manifest
     summaries: dict[Entry, Summary]
-    """Of the trials that have one."""
+    """The summary of each trial that has one."""
     random: dict[str, float]
-    """By environment, where it is known."""
+    """A random policy's score in each environment where it is known."""
 
     @classmethod
     def load(cls, results: Results, experiment: str | Manifest) -> "Runs":
@@ -42,7 +42,7 @@ class Runs:
         return cls(manifest, summaries, random)
 
     def frame(self) -> pd.DataFrame:
-        """A row for each trial that has a record. `drawn` is whether its seed drew a setting."""
+        """Returns a row for each trial that has a record. `drawn` is whether its seed drew a hyperparameter."""
         rows = [
             {**vars(summary), **vars(entry), "score": self._score(entry, summary), "eval_score": summary.eval_score}
             | (dict.fromkeys(("steps", "episodes")) if summary.source and not summary.episodes else {})
@@ -58,7 +58,10 @@ class Runs:
         return self.random.get(entry.env) if score is None and summary.status == "diverged" else score
 
     def curves(self) -> pd.DataFrame:
-        """The scored return by step. A diverged run keeps its last value, or a mean would be of survivors alone."""
+        """Returns the scored return by step.
+
+        A diverged run keeps its last value, or a mean would be of survivors alone.
+        """
         return _frame(self._lines)
 
     @functools.cached_property
@@ -79,9 +82,9 @@ class Runs:
         return dict(summary.evaluations)
 
     def curves_by_seconds(self) -> pd.DataFrame:
-        """With seconds for `step`. A line starts once all its runs have a value, and ends with its median run.
+        """Returns the curves with seconds for `step`.
 
-        A shorter run keeps its last value.
+        A line starts once all its runs have a value, and ends with its median run. A shorter run keeps its last value.
         """
         cells: dict[tuple[str, str], list[Line]] = defaultdict(list)
         for entry, steps, returns in self._lines:
@@ -95,7 +98,7 @@ class Runs:
         return _frame(lines)
 
     def diagnostics(self, most_variants: int, most_envs: int) -> pd.DataFrame:
-        """`variant`, `env`, `step`, and each quantity's mean over the finished runs."""
+        """Returns a frame of `variant`, `env`, `step`, and each diagnostic's mean over the finished runs."""
         envs = [env.name for env in self.manifest.envs[:most_envs]]
         variants = list(self.manifest.variants)[:most_variants]
         cells: dict[tuple[str, str], list[Summary]] = defaultdict(list)
@@ -115,7 +118,7 @@ class Runs:
         return pd.concat(means).reset_index() if means else pd.DataFrame(columns=["variant", "env", "step"])
 
     def measurements(self) -> dict[str, pd.DataFrame]:
-        """By title: `variant`, `env`, `seed`, and then the algorithm's own columns."""
+        """Returns a frame for each title, of `variant`, `env`, `seed`, and then the algorithm's own columns."""
         rows: dict[str, list[dict[str, Any]]] = {}
         for entry, summary in self.summaries.items():
             for title, measured in summary.measurements.items():

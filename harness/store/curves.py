@@ -8,13 +8,13 @@ SCORED_EPISODES = 100
 
 
 def curve_steps(budget: int, taken: int) -> list[int]:
-    """Each hundredth of the budget, as far as the run got."""
+    """Returns each hundredth of the budget, as far as the run got."""
     marks = np.unique(np.ceil(np.arange(1, _POINTS + 1) * budget / _POINTS).astype(int))
     return [int(mark) for mark in marks[: np.searchsorted(marks, taken) + 1]]
 
 
 def binned(steps: ArrayLike, values: ArrayLike, marks: list[int]) -> list[float | None]:
-    """At each mark, the mean of the values since the mark before; with none, the point before stands."""
+    """Returns at each mark the mean of the values since the mark before, or the previous point if there are none."""
     bins = np.searchsorted(marks[:-1], np.asarray(steps))
     totals, counts = np.bincount(bins, np.asarray(values), len(marks)), np.bincount(bins, minlength=len(marks))
     points: list[float | None] = []

@@ -14,7 +14,7 @@ class WriteError(OSError):
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """The system's own errors name no file, or one that the user has never heard of."""
+    """Names the path in any error. The system's own name no file, or one that the user has never heard of."""
     try:
         yield
     except WriteError:

@@ -22,7 +22,7 @@ class DamagedRecordError(InputError):
 
 
 def as_name(text: str) -> str:
-    """What is left of it as the name of a report's folder."""
+    """Returns the text without what the name of a report's folder cannot hold."""
     return re.sub(r"[^\w .,+=()-]", "_", text).lstrip("_ .,+=()-")[:100]
 
 
@@ -56,7 +56,7 @@ class Results:
         return self._record(key, self.summary_path(key), Summary)
 
     def is_done(self, key: str) -> bool:
-        """Diverging is a result. Crashing is not, so the trial is tried again."""
+        """Returns whether the trial has a result. Diverging is one and crashing is not, so a crash is tried again."""
         summary = self.summary(key)
         return summary is not None and summary.status != "crashed"
 
@@ -99,7 +99,7 @@ class Results:
         return path, len(trials)
 
     def names(self) -> list[str]:
-        """The experiments that have been started here."""
+        """Returns the experiments that have been started here."""
         names = sorted(path.parent.name for path in self.folder.glob(f"*/{_MANIFEST}"))
         if not names:
             raise InputError(f"{self.folder} holds no results. Run an experiment first, or point --results elsewhere.")

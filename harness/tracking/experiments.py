@@ -45,7 +45,10 @@ def open_experiment(client: MlflowClient, results: Results, manifest: Manifest) 
 
 
 def _folder_id(results: Results) -> str:
-    """A moved folder keeps its id. A copy, which has other inodes, gets a new one."""
+    """Returns the results folder's id.
+
+    A moved folder keeps its id. A copy, which has other inodes, gets a new one.
+    """
     inode = own_folder(results).stat().st_ino
     path = own_folder(results) / f"{inode}.id"
     if not path.exists():
@@ -75,7 +78,7 @@ def _find(client: MlflowClient, results: Results, name: str, tags: dict[str, str
 
 
 def _holds_its_results(client: MlflowClient, results: Results, experiment: Experiment) -> bool:
-    """Whether each finished or diverged trial in it is a record of this folder, so that hiding it loses nothing."""
+    """Returns whether each finished or diverged trial in it is a record of this folder, so that hiding it loses nothing."""
     view = ViewType.ALL if experiment.lifecycle_stage == "deleted" else ViewType.ACTIVE_ONLY
     subjects, held = set(), set()
     for tags in (run.data.tags for run in mirrored_runs(client, experiment.experiment_id, view)):

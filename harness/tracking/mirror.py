@@ -19,7 +19,7 @@ class MirrorError(Exception):
 
 
 class Mirror:
-    """Starts copying the experiments' trials, those on disk and those to come."""
+    """A process that copies the experiments' trials, both those on disk and those to come."""
 
     def __init__(self, results: Results, names: Sequence[str]) -> None:
         self._patience, self._group = seconds_from("HARNESS_MLFLOW_SECONDS") or 120, ProcessGroup()

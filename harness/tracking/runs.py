@@ -34,7 +34,10 @@ def mirrored_runs(client: MlflowClient, experiment_id: str, view: int) -> Iterat
 
 
 class Runs:
-    """Nothing is erased: MLflow's `delete_run` only hides a run, which is restored if it is current again."""
+    """The runs of one experiment.
+
+    Nothing is erased: MLflow's `delete_run` only hides a run, which is restored if it is current again.
+    """
 
     def __init__(self, client: MlflowClient, experiment_id: str) -> None:
         self._client, self._experiment_id = client, experiment_id

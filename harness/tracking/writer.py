@@ -35,10 +35,10 @@ class Writer:
                 create_if_missing(own_database(results))
             self._client = MlflowClient(tracking_uri(results))
         self._copied: dict[str, int] = {}
-        """For each trial that has a run, when its summary was written."""
+        """When each mirrored trial's summary was written."""
 
     def sync(self, *, is_last: bool) -> str:
-        """The last pass copies the report too. It returns the experiment's id."""
+        """Makes one pass, and returns the experiment's id. The last pass copies the report too."""
         # Other commands may be copying the same experiment. Who did so last is kept beside the lock.
         last_writer = own_folder(self._results) / f"{digest(self._name)}.writer"
         with file_lock(last_writer.with_suffix(".lock")):
@@ -61,7 +61,7 @@ class Writer:
         return self._experiment_id
 
     def _copy_trial(self, subject: str, entry: Entry) -> bool:
-        """It returns whether the trial has a record."""
+        """Copies the trial, and returns whether it has a record."""
         path = self._results.summary_path(entry.key)
         written = path.stat().st_mtime_ns if path.exists() else 0  # or it is packed
         if self._copied.pop(subject, None) != written:
@@ -84,7 +84,7 @@ class Writer:
         return NewRun(name, tags, fill, started, ended, "FINISHED" if summary.status == "finished" else "FAILED")
 
     def _copy_study(self, study: StudyRecord) -> Iterator[str]:
-        """It makes a run for the study, with its candidates nested in it, and yields their subjects."""
+        """Makes a run for the study, with its candidates nested in it, and yields their subjects."""
         subject, now = digest(["study", study.variant]), int(1000 * time.time())
         run = NewRun(f"study of {study.variant}", {"variant": study.variant}, lambda run_id: None, now, now)
         parent = self._runs.show(subject, "1", run)
@@ -105,7 +105,7 @@ class Writer:
         )
 
     def _copy_report(self) -> bool:
-        """It returns whether there is one. Its version covers every file that is copied."""
+        """Copies the report, and returns whether there is one. Its version covers every file that is copied."""
         folder, now = self._results.folder / self._name, int(1000 * time.time())
         if not (folder / "runs.csv").exists():
             return False
@@ -120,7 +120,10 @@ class Writer:
 
 
 def _place(entry: Entry) -> dict[str, object]:
-    """The fields are named one by one, since a further one would make every stored run another subject's."""
+    """Returns the tags that identify a trial.
+
+    The fields are named one by one, since a further one would make every stored run another subject's.
+    """
     return {"variant": entry.variant, "env": entry.env, "seed": entry.seed, "key": entry.key}
 
 
@@ -152,7 +155,7 @@ def _metric_name(name: str) -> str:
 
 
 def _parent_says(seconds: float) -> bool:
-    """Whether the parent has asked for the last pass."""
+    """Returns whether the parent has asked for the last pass."""
     return bool(select.select([sys.stdin], [], [], seconds)[0])
 
 

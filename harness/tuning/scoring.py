@@ -27,17 +27,17 @@ class CrashError(Exception):
 @dataclass
 class Scorer:
     plan: Plan
-    """Of the untuned experiment."""
+    """The plan of the untuned experiment."""
     results: Results
     run: Callable[[Sequence[Job]], int]
-    """Runs jobs, and returns how many crashed."""
+    """The function that runs jobs, and returns how many crashed."""
     anchors: dict[str, Sequence[float]] = field(default_factory=dict)
-    """By environment, the scores that count as 0 and 1."""
+    """The scores that count as 0 and 1 in each environment."""
     inputs: Inputs = field(default_factory=dict)
     """What the candidates' trials have read."""
 
     def trials(self, label: str, changes: Mapping[str, Any], seeds: Sequence[int], title: str) -> list[TrialJob]:
-        """In the order of the seeds, and for each of the environments."""
+        """Returns a candidate's trials, seed by seed, with one for each environment."""
         firsts = [entry for entry in self.plan.manifest.entries if (entry.variant, entry.seed) == (label, 0)]
         jobs = []
         for seed in seeds:
@@ -75,7 +75,7 @@ class Scorer:
         )
 
     def value(self, jobs: Sequence[TrialJob]) -> float:
-        """The mean normalized score of a candidate's finished trials."""
+        """Returns the mean normalized score of a candidate's finished trials."""
         envs, values = self.plan.manifest.envs, []
         for position, job in enumerate(jobs):
             (low, high), score = self.anchors[envs[position % len(envs)].name], self._score(job)

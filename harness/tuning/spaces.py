@@ -1,4 +1,4 @@
-"""Which settings of each variant are searched, and how Optuna sees them."""
+"""Which hyperparameters of each variant are searched, and how Optuna sees them."""
 
 import itertools
 import math
@@ -46,7 +46,7 @@ class Search:
 
 
 def _param(value: Any) -> Any:
-    """Optuna would store a tuple as a list."""
+    """Returns the value as Optuna gets it. A tuple becomes text, since Optuna would store it as a list."""
     return repr(value) if isinstance(value, tuple) else value
 
 
@@ -71,7 +71,7 @@ def _distribution(where: Range | Choice, default: Any) -> BaseDistribution:
 
 
 def differing(groups: Iterable[Sequence[Config]]) -> set[str]:
-    """The settings in which two configs of one group and one algorithm differ."""
+    """Returns the hyperparameters in which two configs of one group and one algorithm differ."""
     paths = set()
     for first, second in (pair for configs in groups for pair in itertools.combinations(configs, 2)):
         if type(first) is type(second):
@@ -86,9 +86,10 @@ def searches(
     given: Collection[str],
     asked: Mapping[str, Range | Choice | None],
 ) -> dict[str, Search]:
-    """`configs` has each variant's config in each environment.
+    """Returns each variant's search.
 
-    What is `held`, or is within a setting that was `given`, is searched only if it is `asked` for.
+    `configs` has each variant's config in each environment. What is `held`, or is within a hyperparameter that was
+    `given`, is searched only if it is `asked` for.
     """
     leaves = {label: dict(by_env[0].leaves()) for label, by_env in configs.items()}
     for path in asked.keys() - (known := set(itertools.chain(*leaves.values()))):
@@ -108,7 +109,10 @@ def searches(
 def searches_of(
     experiment: Experiment, given: Collection[str], asked: Mapping[str, Range | Choice | None], *, is_ablation: bool
 ) -> tuple[dict[str, Search], list[str]]:
-    """And a note of what was held. An ablation's question is what its variants differ in, which tuning would erase."""
+    """Returns each variant's search, and a note of what was held.
+
+    An ablation's question is what its variants differ in, which tuning would erase.
+    """
     configs = {label: [experiment.config(label, env) for env in experiment.envs] for label in experiment.variants}
     ablated = differing(zip(*configs.values(), strict=True)) if is_ablation else set()
     found = searches(configs, ablated, given, asked)

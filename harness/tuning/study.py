@@ -20,7 +20,7 @@ _TRIES_BY_TPE, _TRIES = 10, 500
 
 
 class _BelowMedian(optuna.pruners.BasePruner):
-    """By the latest value. Optuna's own median pruner goes by the best so far, which one lucky seed would protect."""
+    """It prunes by the latest value. Optuna's own goes by the best so far, which one lucky seed would protect."""
 
     def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
         step, value = max(trial.intermediate_values.items())
@@ -39,7 +39,7 @@ class Study:
         self.stored.set_user_attr("terms", terms)
 
     def propose(self, count: int) -> list[optuna.Trial]:
-        """New candidates: fewer, if the space has no more."""
+        """Returns new candidates, or fewer if the space has no more."""
         seed = derive_seed(len(self.finished), "search")
         self._live = optuna.create_study(
             direction="maximize",
@@ -62,7 +62,7 @@ class Study:
         return proposed
 
     def conclude(self, trial: optuna.Trial, value: float | None) -> None:
-        """With no value, it was pruned."""
+        """Stores a candidate's result. One with no value was pruned."""
         self.stored.add_trial(self._live.tell(trial, value, TrialState.PRUNED if value is None else None))
         self.finished = self.stored.get_trials()
 

@@ -29,7 +29,7 @@ class _Contender:
     trial: optuna.Trial
     jobs: list[TrialJob]
     value: float | None = 0.0
-    """None once it is pruned."""
+    """Its mean normalized score so far, or None once it is pruned."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Tuner:
     remark: Callable[[str], None]
 
     def tune(self, name: str, searches: Mapping[str, Search], total: int) -> list[tuple[StudyRecord, dict[str, Any]]]:
-        """For each variant, its study and the winner's changes."""
+        """Returns each variant's study and its winner's changes."""
         with self._studies(name, searches) as studies:
             self.scorer.anchors |= next(filter(None, (one.stored.user_attrs.get("anchors") for one in studies)), {})
             for study in studies:
@@ -83,7 +83,7 @@ class Tuner:
                 storage.engine.dispose()
 
     def _terms(self, label: str, search: Search) -> dict[str, Any]:
-        """What must stay the same for earlier candidates' values to compare with later ones."""
+        """Returns what must stay the same for earlier candidates' values to compare with later ones."""
         manifest = self.scorer.plan.manifest
         return {
             "settings, steps or environments": digest(
@@ -105,7 +105,7 @@ class Tuner:
         return self.scorer.trials(study.label, study.search.changes(params), seeds, title)
 
     def _race(self, contenders: Sequence[_Contender]) -> None:
-        """A seed at a time, dropping whoever is below the median of the earlier candidates."""
+        """Runs a seed at a time, and prunes whoever is below the median of the earlier candidates."""
         for seeds in range(1, self.seeds + 1):
             left = [one for one in contenders if one.value is not None]
             so_far = [one.jobs[: len(one.jobs) // self.seeds * seeds] for one in left]
@@ -117,7 +117,7 @@ class Tuner:
                     one.value = None
 
     def _winners(self, studies: Sequence[Study]) -> list[tuple[StudyRecord, dict[str, Any]]]:
-        """The best of many is partly the luckiest, so the best few play as many seeds again."""
+        """Picks each winner after the best few have run on new seeds, since the best of many is partly the luckiest."""
         self.remark("Running the best candidates again, on new seeds.")
         again = [
             {

@@ -17,7 +17,7 @@ experiment = untuned.with_tuned(TUNED)
 
 
 def winner_source(experiment: str, overrides: Mapping[str, Any], changes: Mapping[str, Mapping[str, Any]]) -> str:
-    """`experiment` is the expression that makes the untuned one."""
+    """Returns the file's source. `experiment` is the expression that makes the untuned experiment."""
     return _TEMPLATE.format(
         imports="load_experiment" if experiment.startswith("load_experiment") else "Experiment, preset",
         changes="".join(

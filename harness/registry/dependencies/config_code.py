@@ -13,7 +13,7 @@ from harness.registry.trial import code_version
 
 
 class ConfigCode:
-    """It holds the code as it was when this was made."""
+    """The hashes and dependencies of the configs' classes, as they were when this was made."""
 
     def __init__(self, configs: Sequence[Config], home: Path) -> None:
         self._home, self._versions, self._dependencies = home, {}, {}

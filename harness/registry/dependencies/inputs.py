@@ -53,7 +53,7 @@ def content_digest(path: str) -> str | None:
 
 
 def variable_digest(value: str | None) -> str | None:
-    """A variable may hold a secret, so its value is never stored."""
+    """Hashes an environment variable. It may hold a secret, so its value is never stored."""
     return None if value is None else digest(value)
 
 

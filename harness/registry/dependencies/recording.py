@@ -145,7 +145,7 @@ class InputRecorder:
             self._note(path.rstrip("/") + "/" * event.startswith("os."), "read")
 
     def _is_for_user(self, frame: FrameType | None, path: Path) -> bool:
-        """Whether the user's code asked for the file, or a library did for one in the user's folders."""
+        """Returns whether the user's code asked for the file, or a library did for one in the user's folders."""
         by_library = False
         while frame:
             module = frame.f_globals.get("__name__") or ""

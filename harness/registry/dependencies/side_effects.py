@@ -107,7 +107,10 @@ def _run_by_calling(called: Any) -> Iterator[FunctionType]:
 
 
 def is_written_by_user(function: FunctionType) -> bool:
-    """The methods that `dataclass` and `namedtuple` generate seem to be the user's, and differ between Pythons."""
+    """Returns whether the user wrote the function.
+
+    The methods that `dataclass` and `namedtuple` generate seem to be the user's, and differ between Pythons.
+    """
     code, module = function.__code__, function.__globals__.get("__name__") or ""
     is_generated = code.co_qualname.startswith("__create_fn__") or code.co_name.startswith("__annotate")
     return is_users(module) and not is_generated and not module.startswith("namedtuple_")

@@ -31,7 +31,7 @@ class Dependencies:
     depends_on_loading: frozenset[str] = frozenset()
 
     def including(self, code: UsersCode) -> "Dependencies":
-        """Call it at once, while the globals are as they were hashed."""
+        """Returns these with the code's. Call it at once, while the globals are as they were hashed."""
         values = {one: _pickled(vars(sys.modules[one.module]).get(one.name)) for one in code.globals}
         own = Dependencies(self.home, code.parts, values, (), code.named_paths, code.depends_on_loading)
         return self | own
@@ -47,7 +47,7 @@ class Dependencies:
 
     @property
     def homes(self) -> list[Path]:
-        """On a cluster's worker, the home's copy comes first."""
+        """Returns the folders from which paths count. On a cluster's worker, the home's copy comes first."""
         return [*dict.fromkeys([loading.below(loading.root, self.home), self.home])]
 
     def install(self, recorder: InputRecorder) -> list[str]:
@@ -97,7 +97,7 @@ def _pickled(value: Any) -> bytes | None:
 
 
 def _assign(module: ModuleType, name: str, value: Any) -> None:
-    """A dict, a set or a list is filled in place, since other names may stand for it too."""
+    """Sets a global. A dict, a set or a list is filled in place, since other names may stand for it too."""
     present: Any = vars(module).get(name)
     if type(present) is type(value) and type(present) in (dict, set):
         present.clear()

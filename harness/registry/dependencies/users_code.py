@@ -262,7 +262,10 @@ class _Walk(Fingerprinter):
 
 
 def _tree_of(namespace: Globals) -> ast.Module | None:
-    """A script or a notebook has none: trials get its values as they are, and never run its statements."""
+    """Returns the module's syntax tree.
+
+    A script or a notebook has none: trials get its values as they are, and never run its statements.
+    """
     name = namespace.get("__name__")
     is_loaded_again = name != "__main__" and getattr(sys.modules.get(name or ""), "__dict__", None) is namespace
     return syntax.module_tree(namespace) if is_loaded_again else None
@@ -286,7 +289,7 @@ def _is_dunder(name: str) -> bool:
 
 
 def _is_written(kind: type, name: str, member: Any) -> bool:
-    """Whether the user put it in the class, and not Python, abc, enum or pydantic."""
+    """Returns whether the user put it in the class, and not Python, abc, enum or pydantic."""
     is_wrapper = isinstance(member, staticmethod | classmethod | FunctionType)
     inner = inspect.unwrap(member) if is_wrapper else member
     if isinstance(inner, FunctionType) and is_written_by_user(inner):
@@ -312,11 +315,11 @@ def _is_generator(thing: object) -> bool:
 
 
 def _is_global_generator(thing: object) -> bool:
-    """Each trial seeds these for itself."""
+    """Returns whether it is Python's or NumPy's global generator, which each trial seeds for itself."""
     return thing is random.random.__self__ or thing is np.random.normal.__self__  # type: ignore[attr-defined]
 
 
 def _is_unseeded(generator: Any) -> bool:
-    """NumPy draws 128 bits where it is given no seed."""
+    """Returns whether the generator had no seed, in which case NumPy draws 128 bits."""
     entropy = getattr(getattr(getattr(generator, "bit_generator", None), "seed_seq", None), "entropy", None)
     return isinstance(entropy, int) and entropy.bit_length() > 96

@@ -62,7 +62,7 @@ def profiles(scores: Scores) -> Images:
 
 
 def drawn_scores(rows: pd.DataFrame, setting: str, scores: Scores) -> Images:
-    """For each environment, the scores sorted from high to low, and the scores against the setting."""
+    """Draws each environment's scores sorted from high to low, and against the drawn hyperparameter."""
     marked = zip(looks(scores.table.index).items(), itertools.cycle("os^D"), strict=False)
     look: Looks = {name: style | {"marker": marker, "markersize": 4} for (name, style), marker in marked}
     by_env = list(rows[rows["variant"].isin(look)].groupby("env", sort=False))

@@ -32,7 +32,7 @@ _STYLE = {**sns.axes_style("whitegrid"), "text.parse_math": False, "pdf.fonttype
 
 
 def looks(names: Iterable[str]) -> Looks:
-    """A colour and dashes for each, as far as they differ."""
+    """Returns a colour and dashes for each name, for as many names as those can tell apart."""
     pairs = zip(range(MOST_VARIANTS), names, itertools.cycle(COLORS), itertools.cycle(_DASHES), strict=False)
     return {name: {"color": color, "dashes": dashes} for _, name, color, dashes in pairs}
 

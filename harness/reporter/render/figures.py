@@ -24,7 +24,7 @@ _BANDS = "Bands: ± 1 standard error"
 
 
 def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str, unit: str = "steps") -> Images:
-    """A panel for each environment."""
+    """Draws a panel for each environment."""
     envs, look = list(scores.anchors.index)[:MOST_PANELS], looks(scores.table.index)
     by_env = dict(iter(curves.dropna().groupby("env")))
     if not by_env:
@@ -41,7 +41,7 @@ def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str, unit: st
 
 
 def diagnostic_curves(curves: pd.DataFrame, scores: Scores) -> Images:
-    """A row for each quantity, and a column for each environment."""
+    """Draws a row for each quantity, and a column for each environment."""
     names, by_env, look = list(curves.columns[3:]), list(curves.groupby("env", sort=False)), looks(scores.table.index)
     if not names:
         return {}
@@ -59,7 +59,7 @@ def diagnostic_curves(curves: pd.DataFrame, scores: Scores) -> Images:
 
 
 def measured_curves(rows: pd.DataFrame, x: str, names: list[str]) -> Images:
-    """A panel for each variant in each environment, with a line for each of the named columns."""
+    """Draws a panel for each variant in each environment, with a line for each of the named columns."""
     places, look = list(rows.groupby(["env", "variant"], sort=False))[:MOST_PANELS], looks(names)
     with styled():
         figure, grid = panels(len(places), (3.9, 2.9) if len(places) > 1 else (5.5, 3.8))
@@ -72,7 +72,7 @@ def measured_curves(rows: pd.DataFrame, x: str, names: list[str]) -> Images:
 
 
 def _draw_means(axes: Axes, rows: pd.DataFrame, column: str, look: Looks) -> None:
-    """With one standard error, where there are several rows for a step."""
+    """Draws each variant's mean, with a band of one standard error where a step has several rows."""
     means = rows.groupby(["variant", "step"])[column].agg(["mean", "sem"]).dropna(subset="mean").reset_index()
     points, lines = means[["step", "mean", "sem"]].to_numpy(), means.groupby("variant").indices
     for variant in filter(lines.__contains__, look):

@@ -90,7 +90,7 @@ def latex(table: Table) -> str:
 
 
 def csv(frame: pd.DataFrame) -> str:
-    """With an apostrophe before any text that a spreadsheet would take for a formula."""
+    """Returns the frame as CSV, with an apostrophe before any text that a spreadsheet would take for a formula."""
     return frame.map(_inert).rename(columns=_inert).to_csv(index=False, lineterminator="\n")
 
 

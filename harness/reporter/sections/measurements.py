@@ -12,7 +12,10 @@ PREFIX = "measured-"
 
 
 def present(title: str, rows: pd.DataFrame) -> Section:
-    """Where the first column is text, the table has each of its values. Where it is a number, it has the last."""
+    """Returns the section for one measurement.
+
+    Where the first column is text, the table has each of its values. Where it is a number, it has the last.
+    """
     x, *names = rows.columns[3:]
     is_curve, shown = pd.api.types.is_numeric_dtype(rows[x]), rows
     if is_curve:

@@ -29,7 +29,7 @@ def _design(runs: Runs) -> Iterator[str]:
 
 
 def _settings(runs: Runs) -> Iterator[str]:
-    """One variant of each algorithm in full, the baseline first, and how that algorithm's others differ from it."""
+    """Yields one variant of each algorithm in full, the baseline first, and how its other variants differ from it."""
     manifest = runs.manifest
     configs: dict[str, dict[str, Any]] = {label: {} for label in manifest.variants}
     for entry, summary in runs.summaries.items():

@@ -128,7 +128,7 @@ def _about_instability(runs: Runs) -> Iterator[str]:
 
 
 def _about_old_imports(runs: Runs) -> Iterator[str]:
-    """An import that recorded no settings was read with fewer checks, and its record cannot show the harm."""
+    """Warns of imports that recorded no hyperparameters, since those were read with fewer checks."""
     summaries = runs.summaries.values()
     if old := {one.source: None for one in summaries if one.source and "settings" not in one.provenance}:
         yield (

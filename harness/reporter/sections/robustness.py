@@ -1,4 +1,4 @@
-"""Scores over a setting that each seed drew for itself: the A3C paper's Figures 2 and S5."""
+"""Scores over a hyperparameter that each seed drew for itself: the A3C paper's Figures 2 and S5."""
 
 import pandas as pd
 

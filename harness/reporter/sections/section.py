@@ -11,9 +11,9 @@ from harness.reporter.render.tables import Table
 @dataclass(frozen=True)
 class Section:
     stem: str
-    """Of its files' names."""
+    """The stem of its files' names."""
     rows: pd.DataFrame | None
     table: Table
     caption: str = ""
     draw: Callable[[], dict[str, bytes]] = dict
-    """Makes its figure, by file type."""
+    """The function that draws its figure, and returns it by file type."""

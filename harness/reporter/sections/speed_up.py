@@ -67,7 +67,7 @@ def _in_each_env(frame: pd.DataFrame, envs: list[str]) -> Section:
 
 
 def _rows(frame: pd.DataFrame, env: str | None = None) -> Iterator[dict[str, Any]]:
-    """For each method, number of workers and mode: in one environment, or over all."""
+    """Yields a row for each method, number of workers and mode, in one environment or over all."""
     for method, everywhere in frame.groupby("method", sort=False):
         family = everywhere if env is None else everywhere[everywhere["env"] == env]
         for (workers, mode), team in family.groupby(["workers", "mode"]):
@@ -102,7 +102,10 @@ def _too_coarse(frame: pd.DataFrame) -> str:
 
 
 def _methods(summaries: dict[Entry, Summary]) -> dict[str, str]:
-    """The name of each variant's method. Those of one method differ only in workers and mode, in every environment."""
+    """Returns the name of each variant's method.
+
+    Those of one method differ only in workers and mode, in every environment.
+    """
     settings: dict[str, dict[str, Any]] = defaultdict(dict)
     for entry, summary in summaries.items():
         settings[entry.variant][entry.env] = summary.trial["algorithm"] | {"workers": None, "mode": None}
@@ -161,7 +164,7 @@ def had_cores(summary: Summary) -> bool:
 
 
 def ratio(alone: pd.DataFrame, team: pd.DataFrame, cost: str) -> Sample:
-    """The estimate, and its interval from resampling runs within each environment."""
+    """Returns the estimate, and its interval from resampling runs within each environment."""
     if set(alone["env"]) != set(team["env"]):
         return np.full(3, np.nan)
     if team["workers"].iloc[0] == 1:

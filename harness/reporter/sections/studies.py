@@ -1,4 +1,4 @@
-"""What a search tried: its candidates, its history, and the settings that mattered."""
+"""What a search tried: its candidates, its history, and the hyperparameters that mattered."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

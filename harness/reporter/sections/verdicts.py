@@ -72,7 +72,7 @@ def verdicts(runs: Runs, scores: Scores) -> Section | None:
 
 
 def strata(first: Samples, second: Samples) -> tuple[ByEnv, ByEnv]:
-    """The groups within which the test swaps labels: the environments, or the seeds where they pair the variants."""
+    """Returns the groups within which the test swaps labels: the environments, or the seeds where they pair the variants."""
     if seeds := paired_seeds([first, second]):
         return list(first.seed_means(seeds)[:, None]), list(second.seed_means(seeds)[:, None])
     return first.by_env, second.by_env
@@ -91,7 +91,7 @@ def _cells(row: dict[str, Any]) -> list[str]:
 
 
 def _twins(runs: Runs) -> set[str]:
-    """The variants that ended as the baseline did, in every environment and seed that both have."""
+    """Returns the variants that ended as the baseline did, in every environment and seed that both have."""
     endings: dict[str, dict[tuple[str, int], str]] = defaultdict(dict)
     for entry, summary in runs.summaries.items():
         if summary.outcome:
@@ -101,7 +101,7 @@ def _twins(runs: Runs) -> set[str]:
 
 
 def answer(section: Section | None, baseline: str) -> list[str]:
-    """The verdicts as sentences, from the best variant down."""
+    """Returns the verdicts as sentences, from the best variant down."""
     if section is None or section.rows is None:
         return []
     openings = {
@@ -115,7 +115,7 @@ def answer(section: Section | None, baseline: str) -> list[str]:
 
 
 def too_few_seeds(manifest: Manifest, *, paired: bool = False) -> Iterator[str]:
-    """A warning, if no result of this experiment could give a verdict."""
+    """Yields a warning if no result of this experiment could give a verdict."""
     if comparisons := len(manifest.variants) - 1:
         seeds = max(Counter((entry.variant, entry.env) for entry in manifest.entries).values())
         if seeds < (fewest := significance.fewest_seeds(len(manifest.envs), comparisons, paired=paired)):

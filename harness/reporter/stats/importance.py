@@ -1,4 +1,4 @@
-"""Which settings mattered in a search, by an analysis of variance of all its candidates' values."""
+"""Which hyperparameters mattered in a search, by an analysis of variance of all its candidates' values."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,10 +16,11 @@ _FEWEST_DEGREES_OF_FREEDOM, _SHUFFLES = 5, 5000
 
 
 def importance(study: StudyRecord) -> list[dict[str, Any]]:
-    """A row for each setting. Only those shown to matter have a share, and they come first, from the largest down.
+    """Returns a row for each hyperparameter.
 
-    Each is tested given all the others, since the sampler repeats a good candidate's irrelevant settings too. Pruned
-    candidates count at their last value, or only the good ones would be compared.
+    Only those shown to matter have a share, and they come first, from the largest down. Each is tested given all the
+    others, since the sampler repeats a good candidate's irrelevant hyperparameters too. Pruned candidates count at
+    their last value, or only the good ones would be compared.
     """
     values = np.array([one.value for one in study.candidates])
     terms = {path: _terms([one.settings[path] for one in study.candidates]) for path in study.space}
@@ -45,7 +46,7 @@ def importance(study: StudyRecord) -> list[dict[str, Any]]:
 
 
 def _terms(settings: Sequence[Any]) -> Sample:
-    """A quadratic in a number's rank, which no scale changes; or else an indicator of each choice."""
+    """Returns a quadratic in a number's rank, which no scale changes; or else an indicator of each choice."""
     if all(type(one) in (int, float) for one in settings):
         return np.vander(scipy.stats.rankdata(settings) / len(settings), 3)
     choices = np.array(list(map(repr, settings)))
@@ -57,6 +58,6 @@ def _basis(candidates: int, terms: Iterable[Sample]) -> Sample:
 
 
 def _unexplained(values: Sample, basis: Sample) -> Any:
-    """The sum of squares that a least-squares fit leaves, along the last axis."""
+    """Returns the sum of squares that a least-squares fit leaves, along the last axis."""
     # Perfect fits must tie, or their rounding errors would be tested against each other.
     return np.maximum(np.square(values - values @ basis @ basis.T).sum(-1), 1e-12)

@@ -16,7 +16,7 @@ class Samples:
 
     by_env: ByEnv
     seeds: Sequence[int] = ()
-    """Those of every sample, if each seed drew one setting for all environments. Its runs are then one observation."""
+    """The seeds of every sample, if each drew a hyperparameter. A seed's runs are then one observation."""
 
     @property
     def by_seed(self) -> bool:
@@ -27,7 +27,7 @@ class Samples:
 
 
 def samples_of(runs: pd.DataFrame, column: str, anchors: pd.DataFrame) -> dict[str, Samples]:
-    """Of the variants that have every counted environment. No interval depends on the order of a file's rows."""
+    """Returns the samples of the variants that have every counted environment, whatever the order of the rows."""
     counted, found = sorted(anchors.index[anchors["counted"]]), {}
     drew = set(runs["variant"][runs["drawn"]])
     for variant, own in runs.dropna(subset=column).sort_values("seed").groupby("variant"):
@@ -41,13 +41,16 @@ def samples_of(runs: pd.DataFrame, column: str, anchors: pd.DataFrame) -> dict[s
 
 
 def paired_seeds(variants: Iterable[Samples]) -> list[int]:
-    """The seeds that drew a setting in all of these, unless they are too few to show a variance."""
+    """Returns the seeds that drew a hyperparameter in all of these, unless they are too few to show a variance."""
     seeds = functools.reduce(set.intersection, (set(one.seeds) for one in variants))
     return sorted(seeds) if len(seeds) > 1 else []
 
 
 def contrast(samples: Mapping[str, Samples], weights: Mapping[str, float]) -> Contrast:
-    """A weighted sum of variants' means. A seed draws alike in every variant, so those that draw are paired by seed."""
+    """Returns a weighted sum of variants' means.
+
+    A seed draws alike in every variant, so those that draw are paired by seed.
+    """
     drew = [variant for variant in weights if samples[variant].by_seed]
     parts, apart = [], list(weights)
     if len(drew) > 1 and (seeds := paired_seeds(samples[variant] for variant in drew)):

@@ -13,9 +13,9 @@ from harness.reporter.stats.statistics import AGGREGATES, aggregate
 class Scores:
     runs: pd.DataFrame
     anchors: pd.DataFrame
-    """By environment: `random`, `best`, whether they are `fixed`, and whether it is `counted` in the aggregates."""
+    """Each environment's `random` and `best`, whether those are `fixed`, and whether it is `counted` in aggregates."""
     table: pd.DataFrame
-    """By variant."""
+    """The aggregates and counts of runs, with a row for each variant."""
     samples: dict[str, Samples]
     """The normalized scores in each counted environment, of the variants that have them all."""
 
@@ -27,7 +27,10 @@ def score(
     random: Mapping[str, float],
     best: Mapping[str, float],
 ) -> Scores:
-    """`runs` has `variant`, `env`, `seed`, `status`, `drawn` and a `score` or NaN. `best` has fixed anchors."""
+    """Normalizes and aggregates the runs.
+
+    `runs` has `variant`, `env`, `seed`, `status`, `drawn` and a `score` or NaN. `best` has fixed anchors.
+    """
     anchors = pd.DataFrame(index=pd.Index(envs, name="env"))
     anchors["random"] = pd.Series(random, dtype=float)
     anchors["best"] = runs.groupby("env")["score"].max()

@@ -20,7 +20,7 @@ _NUMBERS_AT_A_TIME = 2_000_000
 
 
 def p_values(pairs: Sequence[tuple[ByEnv, ByEnv]]) -> Sample:
-    """For each pair, the share of relabellings within environments that set the means as far apart, either way."""
+    """Returns for each pair the share of relabellings within environments that set the means as far apart."""
     # Enough that the least p is well below what the correction asks for.
     shuffles = max(_FEWEST_SHUFFLES, math.ceil(10 * len(pairs) / LEVEL))
     alike: dict[Sizes, list[int]] = defaultdict(list)
@@ -72,14 +72,14 @@ def _relabellings(sizes: Sizes, weights: list[Sample], shuffles: int) -> Iterato
 
 
 def holm(p: Sample) -> Sample:
-    """Holm's (1979) adjusted p-values, which bound the chance of any false verdict among them."""
+    """Returns Holm's (1979) adjusted p-values, which bound the family-wise error rate."""
     order, adjusted = np.argsort(p), np.empty(len(p))
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
     return np.minimum(adjusted, 1)
 
 
 def probability_of_improvement(first: ByEnv, second: ByEnv) -> float:
-    """The share of pairs of runs that the first wins, with ties as half, averaged over environments."""
+    """Returns the share of pairs of runs that the first wins, with ties as half, averaged over environments."""
     shares = []
     for ours, theirs in zip(first, map(np.sort, second), strict=True):
         beaten = np.searchsorted(theirs, ours, "left") + np.searchsorted(theirs, ours, "right")
@@ -88,13 +88,13 @@ def probability_of_improvement(first: ByEnv, second: ByEnv) -> float:
 
 
 def fewest_seeds(envs: int, comparisons: int, *, paired: bool = False) -> int:
-    """With fewer, even a variant that won or lost every pair of runs would get no verdict."""
+    """Returns the fewest seeds with which a variant that won every pair of runs would get a verdict."""
     relabellings = (2**n if paired else math.comb(2 * n, n) ** envs for n in itertools.count(1))
     return next(n for n, count in enumerate(relabellings, 1) if 2 * comparisons / count <= LEVEL)
 
 
 def seeds_to_settle(gap: Contrast, comparisons: int, fewest: int) -> float:
-    """For each variant and environment, to find a difference of the size seen with 80% power.
+    """Returns the seeds for each variant and environment that give 80% power against a difference of the size seen.
 
     Infinite past `MOST_SEEDS`, and NaN where a single run leaves the variance unknown.
     """

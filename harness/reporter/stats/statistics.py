@@ -38,7 +38,7 @@ class Contrast(NamedTuple):
 
     @property
     def variances(self) -> Sample:
-        """What each sample would add to the estimate's variance if it had one run."""
+        """Returns what each sample would add to the estimate's variance if it had one run."""
         variances = [sample.var(ddof=1) if len(sample) > 1 else math.nan for sample in self.samples]
         return np.asarray(np.square(self.weights) * variances)
 
@@ -46,13 +46,13 @@ class Contrast(NamedTuple):
         return np.sqrt((self.variances / sizes).sum(-1))
 
     def degrees_of_freedom(self, sizes: Any) -> Any:
-        """Satterthwaite's, for samples of these sizes; or the fewest that they can be, if no sample varies."""
+        """Returns Satterthwaite's degrees of freedom for samples of these sizes, or the fewest possible if none varies."""
         if not (variances := self.variances / sizes).any():
             return sizes.min(-1) - 1
         return 1 / (np.square(variances / variances.sum(-1, keepdims=True)) / (sizes - 1)).sum(-1)
 
     def interval(self, tail: float = _TAIL) -> Interval:
-        """Welch's."""
+        """Returns the estimate with Welch's t interval."""
         return _t_interval(self.estimate, self.standard_error(self.sizes), self.degrees_of_freedom(self.sizes), tail)
 
 
@@ -62,7 +62,7 @@ def _t_interval(estimate: float, standard_error: float, degrees_of_freedom: floa
 
 
 def mean_of(by_env: ByEnv, *, by_seed: bool = False) -> Contrast:
-    """With environments weighted equally."""
+    """Returns the mean as a contrast, with environments weighted equally."""
     return Contrast([np.mean(by_env, 0)], [1]) if by_seed else Contrast(by_env, [1 / len(by_env)] * len(by_env))
 
 
@@ -75,13 +75,16 @@ def aggregate(by_env: ByEnv, *, by_seed: bool = False) -> dict[str, float]:
 
 
 def _median(by_env: ByEnv) -> Sample:
-    """The medians of the environments' means and of their intervals' ends. A bootstrap would miss the median's bias."""
+    """Returns the medians of the environments' means and of their intervals' ends.
+
+    A bootstrap would miss the median's bias.
+    """
     tail = _TAIL / (len(by_env) // 2 + 1)  # Bonferroni's, since a miss in any of so many can move the median
     return np.asarray(np.median([mean_of([sample]).interval(tail) for sample in by_env], 0))
 
 
 def _iqm(by_env: ByEnv, by_seed: bool) -> Interval:
-    """With a t interval on the standard error from a stratified bootstrap."""
+    """Returns the interquartile mean, with a t interval on the standard error from a stratified bootstrap."""
     kept, fewest = _middle_half(by_env), min(map(len, by_env))
     if fewest < 2:
         return float(kept.mean()), math.nan, math.nan
@@ -110,12 +113,12 @@ def _middle_half(by_env: ByEnv) -> Sample:
 
 
 def profile(by_env: ByEnv, thresholds: Sample) -> Sample:
-    """The share of runs above each threshold, with environments weighted equally."""
+    """Returns the share of runs above each threshold, with environments weighted equally."""
     return np.asarray(np.mean([(sample[:, None] > thresholds).mean(0) for sample in by_env], 0))
 
 
 def profile_band(by_env: ByEnv, thresholds: Sample, *, by_seed: bool = False) -> Sample:
-    """The low ends of pointwise Clopper-Pearson intervals, and the high ends, on Kish's effective number of runs."""
+    """Returns the low and the high ends of pointwise Clopper-Pearson intervals, on Kish's effective sample size."""
     runs = len(by_env[0]) if by_seed else len(by_env) ** 2 / sum(1 / len(sample) for sample in by_env)
     above = runs * profile(by_env, thresholds)
     low = np.where(above > 0, scipy.stats.beta.ppf(_TAIL, above, runs - above + 1), 0)
@@ -123,5 +126,5 @@ def profile_band(by_env: ByEnv, thresholds: Sample, *, by_seed: bool = False) ->
 
 
 def expanded_tail(runs: int) -> float:
-    """The share of resamples to leave beyond each end of Hesterberg's (2014) expanded percentile interval."""
+    """Returns the share of resamples to leave beyond each end of Hesterberg's (2014) expanded percentile interval."""
     return float(scipy.stats.norm.cdf(math.sqrt(runs / (runs - 1)) * scipy.stats.t.ppf(_TAIL, runs - 1)))
