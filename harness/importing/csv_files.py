@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.importing.foreign import ForeignRun
+from harness.importing.imported_runs import ForeignRun
 from harness.importing.sheets import Sheet, read_sheet
 from harness.registry.errors import InputError
 

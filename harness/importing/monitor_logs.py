@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from harness.importing.foreign import ForeignRun
+from harness.importing.imported_runs import ForeignRun
 from harness.importing.monitor_files import SUFFIX, merged, read_training_files, run_folder
-from harness.importing.zoo_settings import Launch
+from harness.importing.zoo_arguments import Launch
 from harness.registry.errors import InputError
 
 _ATARI_FRAME_SKIP = 4
