@@ -44,7 +44,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     run = command("run", "Run an experiment's missing trials and report on it.")
     train = command("train", "Run presets on environments, as an experiment without a file.")
     report = command("report", "Rebuild a report from stored trials, or make one from other tools' results.")
-    tune = command("tune", "Search for better settings with Optuna, and test the winner on unseen seeds.")
+    tune = command("tune", "Tune hyperparameters with Optuna, and test the winner on unseen seeds.")
     play = command("play", "Evaluate or film a trained policy.")
     verify = command("verify", "Run a recorded trial again, and say whether it matches.")
     pack = command("pack", "Put an experiment's summaries into its report's folder, which can then travel alone.")
@@ -58,7 +58,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         sub.add_argument("name", metavar="NAME", help="an experiment's folder within the results folder")
     for sub in (play, verify):
         _add_choice_of_trial(sub)
-    play.add_argument("--episodes", metavar="N", type=_count, help="to evaluate on (those of its eval_score)")
+    play.add_argument("--episodes", metavar="N", type=_count, help="episodes to evaluate on (those of its eval_score)")
     play.add_argument("--video", metavar="FILE.mp4", nargs="?", const="", help="film an episode (into NAME's folder)")
     verify.add_argument("--all", action="store_true", help="every trial that fits the options, not the first alone")
     verify.add_argument("--jobs", metavar="N", type=_count, help="trials at a time (the cores available)")
@@ -120,15 +120,17 @@ def _add_tuning(tune: argparse.ArgumentParser) -> None:
     tune.add_argument("subject", metavar="PRESET[,..]|EXPERIMENT", help="see `harness list`")
     tune.add_argument("on", metavar="ENV[,..]", nargs="?", help="Gymnasium ids, after a preset")
     tune.add_argument("--trials", metavar="N", type=_count, default=20, help="candidates in all, for each variant (20)")
-    tune.add_argument("--test-seeds", metavar="N", type=_count, help="of the final table (10, or the experiment's)")
+    tune.add_argument(
+        "--test-seeds", metavar="N", type=_count, help="seeds of the final table (10, or the experiment's)"
+    )
     ranges = "gamma=0.9..0.99, learning_rate=log:1e-5..1e-2, epochs=3,10 or gamma=off"
     tune.add_argument("--search", metavar="FIELD=RANGE", action="append", default=[], help=ranges)
 
 
 def _add_choice_of_trial(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument("--variant", metavar="LABEL", help="(the baseline)")
-    sub.add_argument("--env", help="(the first)")
-    sub.add_argument("--seed", metavar="N", type=int, help="(the first)")
+    sub.add_argument("--variant", metavar="LABEL", help="the trial's variant (the baseline)")
+    sub.add_argument("--env", help="its environment (the first)")
+    sub.add_argument("--seed", metavar="N", type=int, help="its seed (the first)")
     sub.add_argument("--file", metavar="FILE.py", help="the experiment's file, if it has your own code or options")
 
 

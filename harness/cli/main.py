@@ -25,9 +25,7 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:
         return DONE
     except WriteError as error:
-        print(
-            f"harness: {error} What was stored is whole. Once that is mended, run the command again.", file=sys.stderr
-        )
+        print(f"harness: {error} What was stored is whole. Once that is fixed, run the command again.", file=sys.stderr)
         return BAD_INPUT
     except (InputError, OSError) as error:
         print(f"harness: {error}", file=sys.stderr)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.importing.imported_runs import ForeignRun
+from harness.importing.imported_runs import ImportedRun
 from harness.importing.sheets import Sheet, read_sheet
 from harness.registry.errors import InputError
 
@@ -23,7 +23,7 @@ _WHICH = (
 )
 
 
-def read_runs(path: Path) -> list[ForeignRun]:
+def read_runs(path: Path) -> list[ImportedRun]:
     sheet = read_sheet(path, ("variant", "env", "seed"), ("score", "step", *_RETURNS))
     given = [name for name in ("score", *_RETURNS * ("step" in sheet.columns)) if name in sheet.columns]
     if "return" in given and "score" not in given:  # beside which an evaluation is just another column
@@ -48,21 +48,21 @@ def read_runs(path: Path) -> list[ForeignRun]:
         if column == "score":
             if len(rows) > 1:
                 raise sheet.fault(rows[1], f"{title} is in row {sheet.lines[rows[0]]} already.")
-            runs.append(ForeignRun(*run, path.name, score=values[rows[0]], notes=own))
+            runs.append(ImportedRun(*run, path.name, score=values[rows[0]], notes=own))
             continue
         points = [(steps[row], values[row]) for row in rows]
         _refuse_two_in_one(sheet, title, rows, points)
         if column == "eval_return":
             own = [*own, "Scored by its last evaluation, not by its training episodes."]
-            runs.append(ForeignRun(*run, path.name, evaluations=sorted(points), notes=own))
+            runs.append(ImportedRun(*run, path.name, evaluations=sorted(points), notes=own))
         else:
-            runs.append(ForeignRun(*run, path.name, episodes=sorted(points), notes=own))
+            runs.append(ImportedRun(*run, path.name, episodes=sorted(points), notes=own))
     if column == "return" and 0 in steps:
         raise sheet.fault(steps.index(0), f"no episode ends at step 0. {_WHICH}")
     return _checked_for_evaluations(path, runs) if column == "return" else runs
 
 
-def _checked_for_evaluations(path: Path, runs: list[ForeignRun]) -> list[ForeignRun]:
+def _checked_for_evaluations(path: Path, runs: list[ImportedRun]) -> list[ImportedRun]:
     """Evaluations come on a schedule. So do episodes of a fixed length, and only a time limit can rule those out."""
     import gymnasium as gym
 
@@ -96,7 +96,7 @@ def _about_other_columns(sheet: Sheet, rows_of: dict[_Run, list[int]]) -> dict[t
                 if 1 < len(set(found)) < len(found):
                     notes[place].append(
                         f"These count as seeds of one variant, though the column {name!r} differs among them. "
-                        "If it is a setting, put it in the variant's label."
+                        "If it is a hyperparameter, put it in the variant's label."
                     )
     return notes
 

@@ -11,7 +11,7 @@ from harness.store.records import Summary
 
 
 @dataclass(frozen=True)
-class ForeignRun:
+class ImportedRun:
     variant: str
     env: str
     seed: int

@@ -13,7 +13,7 @@ SUFFIX = "monitor.csv"
 _EVALUATION = r"eval\w*|test(ing)?|val|valid(ation)?"
 _SUBFOLDER = re.compile(rf"({_EVALUATION}|train(ing)?)([-_ ]?(envs?|logs?|monitor|\d+))*", re.IGNORECASE)
 # No run is resumed every few episodes, but rows that were sorted by another column look as if it had been.
-_FEWEST_EPISODES_A_LAUNCH = 4
+_MIN_EPISODES_A_LAUNCH = 4
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _read(path: Path, name: str) -> MonitorFile:
     returns, lengths, times = sheet.numbers("r", "l", "t")
     # A Monitor that appends to a file counts time from its own start, and writes no header.
     restarts = list(itertools.accumulate(int(now < before) for before, now in itertools.pairwise(times[:1] + times)))
-    if restarts and restarts[-1] > max(2, len(times) / _FEWEST_EPISODES_A_LAUNCH):
+    if restarts and restarts[-1] > max(2, len(times) / _MIN_EPISODES_A_LAUNCH):
         raise sheet.fault(
             restarts.index(1), f"t goes back here and {restarts[-1] - 1} more times. If the rows were moved, sort by t."
         )

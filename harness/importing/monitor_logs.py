@@ -8,27 +8,27 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from harness.importing.imported_runs import ForeignRun
+from harness.importing.imported_runs import ImportedRun
 from harness.importing.monitor_files import SUFFIX, merged, read_training_files, run_folder
 from harness.importing.zoo_arguments import Launch
 from harness.registry.errors import InputError
 
 _ATARI_FRAME_SKIP = 4
 # Training ends with a whole rollout and a log with a whole episode, so neither meets the budget exactly.
-_LEAST_OF_BUDGET, _MOST_OF_BUDGET = 0.9, 1.25
+_MIN_BUDGET_SHARE, _MAX_BUDGET_SHARE = 0.9, 1.25
 
 
 def holds_logs(root: Path) -> bool:
     return any(root.rglob(f"*{SUFFIX}"))
 
 
-def read_logs(root: Path) -> list[ForeignRun]:
+def read_logs(root: Path) -> list[ImportedRun]:
     files: dict[Path, list[Path]] = defaultdict(list)
     for path in root.resolve().rglob(f"*{SUFFIX}"):
         files[run_folder(path)].append(path)
     if not files:
         raise InputError(f"{root} holds no Monitor logs (*{SUFFIX}). Give a CSV file by its own path.")
-    runs: dict[Path, ForeignRun] = {}
+    runs: dict[Path, ImportedRun] = {}
     names = Counter(parent.name for parent in {folder.parent for folder in files})
     for folder in sorted(files):
         # Two folders named ppo hold two configurations.
@@ -44,7 +44,7 @@ def read_logs(root: Path) -> list[ForeignRun]:
     return list(runs.values())
 
 
-def _read_run(folder: Path, paths: list[Path], variant: str, source: str) -> ForeignRun:
+def _read_run(folder: Path, paths: list[Path], variant: str, source: str) -> ImportedRun:
     notes: list[str] = []
     files, launch = read_training_files(folder, paths, notes), Launch(folder)
     named = {file.env for file in files} - {"None"}
@@ -65,14 +65,14 @@ def _read_run(folder: Path, paths: list[Path], variant: str, source: str) -> For
     frames = itertools.accumulate(length for length, _ in ended)
     episodes = [(math.ceil(end / frame_skip), total) for end, (_, total) in zip(frames, ended, strict=True)]
     if launch.budget and episodes:
-        if episodes[-1][0] > _MOST_OF_BUDGET * launch.budget:
+        if episodes[-1][0] > _MAX_BUDGET_SHARE * launch.budget:
             notes.append(
                 f"Its log holds far more steps than its n_timesteps of {launch.budget:,.0f}. "
                 "If a wrapper repeats actions, they are frames, and not the agent's steps."
             )
-        elif episodes[-1][0] < _LEAST_OF_BUDGET * launch.budget:
+        elif episodes[-1][0] < _MIN_BUDGET_SHARE * launch.budget:
             notes.append(f"Its log ends well short of its n_timesteps of {launch.budget:,.0f}, and is scored there.")
-    return ForeignRun(variant, env, int(seed), source, episodes=episodes, settings=launch.settings, notes=notes)
+    return ImportedRun(variant, env, int(seed), source, episodes=episodes, settings=launch.settings, notes=notes)
 
 
 def _frame_skip(launch: Launch, envs: set[str], notes: list[str]) -> int:
@@ -86,7 +86,7 @@ def _frame_skip(launch: Launch, envs: set[str], notes: list[str]) -> int:
     return frame_skip
 
 
-def _with_pretraining(folder: Path, runs: dict[Path, ForeignRun]) -> dict[str, str]:
+def _with_pretraining(folder: Path, runs: dict[Path, ImportedRun]) -> dict[str, str]:
     """Runs that each continued another are alike if those were, whatever the paths of their agents."""
     settings = runs[folder].settings
     agent = PureWindowsPath(settings.get("trained_agent", ""))  # which reads both kinds of slash

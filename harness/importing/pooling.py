@@ -10,16 +10,16 @@ from harness.store.records import Entry, Manifest, Summary
 Facts = dict[str, str]
 """What is known of how a run was made, by name."""
 
-# Settings and budgets may be chosen for each environment, but these may not.
+# Hyperparameters and budgets may be chosen for each environment, but these may not.
 _IN_EVERY_ENV = ("trainer", "algorithm", "algo")
 _NAMED_FIRST = (*_IN_EVERY_ENV, "trained_agent")
-_LONGEST_VALUE, _NAMED_DIFFERENCES = 40, 5
+_MAX_VALUE_LENGTH, _NAMED_DIFFERENCES = 40, 5
 
 
 def told_apart(parts: Sequence[Manifest], sources: Sequence[str], summaries: Mapping[str, Summary]) -> list[Manifest]:
-    """Returns the parts, with a label of its own and a note for each group of runs that differs from others of its label."""
+    """Returns the parts, with a new label and a note for each group of runs that differs from others of its label."""
     taken = {label for part in parts for label in part.variants}
-    parts = [_split_by_settings(part, summaries, taken) for part in parts]
+    parts = [_split_by_hyperparameters(part, summaries, taken) for part in parts]
     facts = [_facts_of(part, summaries) for part in parts]
     labels: list[dict[Entry, str]] = [{} for _ in parts]
     notes: list[str] = []
@@ -33,10 +33,10 @@ def told_apart(parts: Sequence[Manifest], sources: Sequence[str], summaries: Map
             else:
                 groups.append([index])
         for group in groups:
-            settings = [{digest(_settings(known)) for known in cells[index].values()} for index in group]
+            settings = [{digest(_hyperparameters(known)) for known in cells[index].values()} for index in group]
             if set.union(*settings) not in settings:
                 named = " and ".join(sources[index] for index in group)
-                notes.append(f"{label} of {named} is one variant, though its settings differ between environments.")
+                notes.append(f"{label} of {named} is one variant, though its hyperparameters differ by environment.")
         if len(groups) > 1:
             names = [_free(f"{label} ({'+'.join(sources[index] for index in group)})", taken) for group in groups]
             for name, group in zip(names, groups, strict=True):
@@ -47,7 +47,7 @@ def told_apart(parts: Sequence[Manifest], sources: Sequence[str], summaries: Map
     return [_relabelled(part, own, notes) for part, own in zip(parts, labels, strict=True)]
 
 
-def _split_by_settings(part: Manifest, summaries: Mapping[str, Summary], taken: set[str]) -> Manifest:
+def _split_by_hyperparameters(part: Manifest, summaries: Mapping[str, Summary], taken: set[str]) -> Manifest:
     facts, notes = _facts_of(part, summaries), []
     labels: dict[Entry, str] = {}
     for label in part.variants:
@@ -93,7 +93,7 @@ def _conflicts(ones: dict[str, Facts], others: dict[str, Facts]) -> list[str]:
                 names.append(basic[0])
             elif env == other_env:
                 names += unequal
-            elif "code" in unequal and "code" in one and "code" in other and _settings(one) == _settings(other):
+            elif "code" in {*unequal} & {*one} & {*other} and _hyperparameters(one) == _hyperparameters(other):
                 names.append("code")
     return names
 
@@ -102,7 +102,7 @@ def _unequal(one: Facts, other: Facts) -> list[str]:
     return [name for name in one | other if one.get(name) != other.get(name)]
 
 
-def _settings(known: Facts) -> Facts:
+def _hyperparameters(known: Facts) -> Facts:
     return {name: value for name, value in known.items() if name.startswith("algorithm.")}
 
 
@@ -153,7 +153,7 @@ def _free(label: str, taken: set[str]) -> str:
 
 
 def _shortened(value: str) -> str:
-    return value if len(value) <= _LONGEST_VALUE else f"...{value[-_LONGEST_VALUE:]}"
+    return value if len(value) <= _MAX_VALUE_LENGTH else f"...{value[-_MAX_VALUE_LENGTH:]}"
 
 
 def _note(label: str, differing: list[str], labels: Collection[str]) -> str:

@@ -135,7 +135,7 @@ def _names(cells: list[str]) -> list[str]:
 def _rows(path: Path, text: str, delimiter: str, below: int = 0) -> Iterator[tuple[int, list[str]]]:
     """Yields each row with its line number.
 
-    Strict below a header. Above it, the delimiter is a guess and the text may be anything.
+    It is strict below a header. Above it, the delimiter is a guess and the text may be anything.
     """
     lines, line = itertools.islice(io.StringIO(text, newline=""), below, None), below
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=below > 0)

@@ -79,7 +79,7 @@ def _read(folder: Path, name: str) -> dict[str, Any]:
             loaded = yaml.load(path.read_bytes(), _TextLoader)
             return {str(name): value for name, value in dict(loaded[0] if isinstance(loaded, list) else loaded).items()}
         except (yaml.YAMLError, ValueError, LookupError, TypeError):
-            raise InputError(f"{path} is not a list of RL Zoo's settings. Mend it, or move it away.") from None
+            raise InputError(f"{path} is not a list of RL Zoo's arguments. Fix it, or move it away.") from None
     return {}
 
 

@@ -44,7 +44,7 @@ class Validated(BaseModel):
     def __init__(self, /, *unnamed: object, **fields: Any) -> None:
         kind = type(self)
         if unnamed:
-            raise InputError(f"{kind.__name__} takes its settings by name: {', '.join(kind.model_fields)}.")
+            raise InputError(f"{kind.__name__} takes its fields by name: {', '.join(kind.model_fields)}.")
         for name in fields.keys() - kind.model_fields.keys():
             raise unknown(f"{kind.__name__} field", name, kind.model_fields)
         try:
@@ -103,10 +103,10 @@ class Config(Validated):
         if isinstance(given, Mapping):
             raise ValueError("name a class, or change its fields by dotted paths")
         if isinstance(given, bool) and not _keeps(validate, given):
-            raise ValueError("it is not a switch (None turns off those settings that can be)")
+            raise ValueError("it is not a switch (None turns off those hyperparameters that can be)")
         value = validate(given)
         if not is_data(value):
-            raise ValueError("settings are numbers, text, None, tuples or other configs")
+            raise ValueError("hyperparameters are numbers, text, None, tuples or other configs")
         return value
 
     def replace(self, changes: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:

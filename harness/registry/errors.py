@@ -1,4 +1,4 @@
-"""The error for anything that the user can mend."""
+"""The error for anything that the user can fix."""
 
 import difflib
 import signal

@@ -48,10 +48,11 @@ class Evaluation(Config):
     """
 
     episodes: Count = 20
+    """The number of episodes in each evaluation."""
     every: Count | None = None
     """If it is given, the policy is also evaluated at each multiple of this many steps."""
     max_episode_steps: Count = 100_000
-    """A greedy policy can loop forever where there is no time limit."""
+    """The most steps in an episode, since a greedy policy can loop forever where there is no time limit."""
 
 
 class Experiment(Validated):
@@ -60,15 +61,21 @@ class Experiment(Validated):
     variants: Annotated[dict[Label, InstanceOf[Config] | dict[str, InstanceOf[Config]]], Field(min_length=1)]
     """A config for each label, or for each label a config by environment name."""
     envs: Annotated[tuple[InstanceOf[Env], ...], Field(min_length=1)]
+    """The environments, each as a Gymnasium id, a class or function that makes one, or an `Env`."""
     steps: Count
+    """The budget of each trial, in environment steps."""
     seeds: Count = 5
+    """The number of seeds for each variant in each environment, counted from 0."""
     baseline: str | None = None
-    """What the other variants are changes to; the first by default."""
+    """The label of the variant that the others are compared with, by default the first."""
     score: Literal["training", "evaluation"] = "training"
+    """Whether a run's score is the mean return of its last 100 training episodes, or of its final evaluation."""
     evaluation: Evaluation = Evaluation()
+    """How and when the greedy policy is evaluated."""
     published: dict[str, float] = {}
     """A paper's own normalized scores by variant, to print beside ours."""
     count_wins: bool = False
+    """Whether the report counts the environments in which each variant is best."""
     threshold: float = 0.5
     """The normalized score to which the report counts steps."""
 
@@ -99,6 +106,7 @@ class Experiment(Validated):
 
     @property
     def baseline_label(self) -> str:
+        """The label of the baseline, whether or not `baseline` was given."""
         return next(iter(self.variants)) if self.baseline is None else self.baseline
 
     def config(self, label: str, env: Env) -> Config:
@@ -107,6 +115,7 @@ class Experiment(Validated):
         return config.replace(env.settings) if env.settings else config
 
     def configs_on(self, env: Env) -> dict[str, Config]:
+        """Returns every variant's config as it runs in this environment, by label."""
         return _apply(env.settings, {label: self._as_written(label, env) for label in self.variants})
 
     def _as_written(self, label: str, env: Env) -> Config:
@@ -185,7 +194,7 @@ def _apply(settings: Mapping[str, Any], configs: dict[str, Config]) -> dict[str,
             changed[label] = config.replace(settings)
         except InputError as error:
             raise InputError(f"In the variant {label!r}: {error}") from None
-        twin = first_with.setdefault(changed[label], label)
-        if configs[twin] != config:
-            raise InputError(f"Setting {', '.join(settings)} erases the difference between {twin!r} and {label!r}.")
+        same = first_with.setdefault(changed[label], label)
+        if configs[same] != config:
+            raise InputError(f"Setting {', '.join(settings)} erases the difference between {same!r} and {label!r}.")
     return changed

@@ -19,14 +19,18 @@ class Range:
     """
 
     low: float
+    """The least value."""
     high: float
+    """The greatest value."""
     log: bool = False
+    """Whether values are drawn on a logarithmic scale."""
 
     def __post_init__(self) -> None:
         if not (0 if self.log else -math.inf) < self.low < self.high < math.inf:
             raise InputError(f"A range goes from low to high, above 0 if it is logarithmic, not {self}.")
 
     def suits(self, value: object) -> bool:
+        """Returns whether the range could be widened to hold the value."""
         return isinstance(value, int | float) and (value > 0 or not self.log)
 
     def __str__(self) -> str:
@@ -35,7 +39,10 @@ class Range:
 
 @dataclass(frozen=True, init=False)
 class Choice:
+    """A choice tells `harness tune` which values to try, as in `Annotated[int, Choice(2, 4)]`."""
+
     values: tuple[Any, ...]
+    """The values, which are numbers, text, None or tuples."""
 
     def __init__(self, *values: Any) -> None:
         if not (values and is_data(values)) or any(classes_in(values)):

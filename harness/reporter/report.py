@@ -10,7 +10,7 @@ import pandas as pd
 
 from harness.reporter.render import tables
 from harness.reporter.render.comparison_figures import profiles
-from harness.reporter.render.drawing import MOST_VARIANTS, Images
+from harness.reporter.render.drawing import MAX_VARIANTS, Images
 from harness.reporter.render.figures import diagnostic_curves, learning_curves
 from harness.reporter.render.tables import Table
 from harness.reporter.runs import Runs
@@ -125,7 +125,7 @@ def _figures(runs: Runs, report: Report) -> Iterator[Images]:
     yield learning_curves(curves, report.scores, measure)
     yield learning_curves(runs.curves_by_seconds(), report.scores, measure, "seconds")
     yield profiles(report.scores)
-    yield diagnostic_curves(runs.diagnostics(MOST_VARIANTS, _DIAGNOSED_ENVS), report.scores)
+    yield diagnostic_curves(runs.diagnostics(MAX_VARIANTS, _DIAGNOSED_ENVS), report.scores)
 
 
 def _markdown(report: Report) -> str:
@@ -158,6 +158,6 @@ def _html(report: Report, figures: dict[str, Images]) -> str:
         failed=report.scores.runs.query("status != 'finished'").to_dict("records"),
         # Imported runs have none, and another --baseline drops the stored ones.
         has_differences=any(report.manifest.variants.values()) and not report.manifest.sources,
-        most_variants=MOST_VARIANTS,
+        max_variants=MAX_VARIANTS,
         diagnosed_envs=_DIAGNOSED_ENVS,
     )

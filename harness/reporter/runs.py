@@ -97,10 +97,10 @@ class Runs:
             lines += [(entry, seconds, np.interp(seconds, times, returns)) for entry, times, returns in cell]
         return _frame(lines)
 
-    def diagnostics(self, most_variants: int, most_envs: int) -> pd.DataFrame:
+    def diagnostics(self, max_variants: int, max_envs: int) -> pd.DataFrame:
         """Returns a frame of `variant`, `env`, `step`, and each diagnostic's mean over the finished runs."""
-        envs = [env.name for env in self.manifest.envs[:most_envs]]
-        variants = list(self.manifest.variants)[:most_variants]
+        envs = [env.name for env in self.manifest.envs[:max_envs]]
+        variants = list(self.manifest.variants)[:max_variants]
         cells: dict[tuple[str, str], list[Summary]] = defaultdict(list)
         for entry, summary in self.summaries.items():
             if entry.env in envs and entry.variant in variants and summary.status == "finished":

@@ -124,8 +124,10 @@ class Results:
         # What has been packed may have been published. It can grow, but not lose a trial.
         old = self._read_if_whole(folder / _MANIFEST, Manifest) if (folder / _PACK).exists() else None
         if old and (lost := len({entry.key for entry in old.entries} - keys)):
-            mend = f"Give another --name, or delete its {_PACK}."
-            raise InputError(f"{folder} is packed, and this would take {lost} of its trials out of its report. {mend}")
+            advice = f"Give another --name, or delete its {_PACK}."
+            raise InputError(
+                f"{folder} is packed, and this would take {lost} of its trials out of its report. {advice}"
+            )
 
     def check_free(self, name: str, may_replace: Callable[[Manifest], bool] = lambda manifest: True) -> None:
         folder = self.report_folder(name)

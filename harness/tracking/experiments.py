@@ -10,7 +10,7 @@ from harness.registry.fingerprint import digest
 from harness.store.records import Manifest, Summary
 from harness.store.results import Results, save
 from harness.tracking.database import move_artifacts
-from harness.tracking.runs import LONGEST_VALUE, SUBJECT, VERSION, mirrored_runs
+from harness.tracking.runs import MAX_VALUE_LENGTH, SUBJECT, VERSION, mirrored_runs
 from harness.tracking.settings import is_server, own_folder, tracking_uri, users_uri
 
 _NAME, _FOLDER, _FOLDER_ID = "harness.name", "harness.folder", "harness.folder_id"
@@ -23,7 +23,7 @@ def version_of(summary: Summary) -> str:
 
 def open_experiment(client: MlflowClient, results: Results, manifest: Manifest) -> str:
     """Finds, restores or creates it, and returns its id."""
-    name, question = manifest.name, manifest.question[:LONGEST_VALUE]
+    name, question = manifest.name, manifest.question[:MAX_VALUE_LENGTH]
     uri, artifacts = tracking_uri(results), own_folder(results) / "artifacts" / digest(name)
     tags = {_NAME: digest(name), _FOLDER: str(results.folder), _FOLDER_ID: _folder_id(results)}
     experiment = _find(client, results, name, tags)
@@ -78,7 +78,7 @@ def _find(client: MlflowClient, results: Results, name: str, tags: dict[str, str
 
 
 def _holds_its_results(client: MlflowClient, results: Results, experiment: Experiment) -> bool:
-    """Returns whether each finished or diverged trial in it is a record of this folder, so that hiding it loses nothing."""
+    """Returns whether this folder has each of its finished or diverged trials, so that hiding one loses nothing."""
     view = ViewType.ALL if experiment.lifecycle_stage == "deleted" else ViewType.ACTIVE_ONLY
     subjects, held = set(), set()
     for tags in (run.data.tags for run in mirrored_runs(client, experiment.experiment_id, view)):

@@ -9,7 +9,7 @@ from mlflow.entities import Run, ViewType
 
 # What a run mirrors, and which state of it. The second is set last, so a run without it was left half written.
 SUBJECT, VERSION = "harness.subject", "harness.version"
-LONGEST_VALUE = 5000
+MAX_VALUE_LENGTH = 5000
 
 
 class NewRun(NamedTuple):
@@ -82,4 +82,4 @@ class Runs:
 
 
 def _as_text(tags: Mapping[str, Any]) -> dict[str, str]:
-    return {tag: str(value)[:LONGEST_VALUE] for tag, value in tags.items() if value is not None}
+    return {tag: str(value)[:MAX_VALUE_LENGTH] for tag, value in tags.items() if value is not None}

@@ -17,7 +17,7 @@ from harness.store.records import Candidate, Entry, StudyRecord, Summary
 from harness.store.results import Results
 from harness.tracking.database import create_if_missing
 from harness.tracking.experiments import open_experiment, version_of
-from harness.tracking.runs import LONGEST_VALUE, NewRun, Runs
+from harness.tracking.runs import MAX_VALUE_LENGTH, NewRun, Runs
 from harness.tracking.settings import own_database, own_folder, tracking_uri, users_uri
 
 _POLL_SECONDS = 5
@@ -75,7 +75,7 @@ class Writer:
         ended = int(1000 * summary.ended)
 
         def fill(run_id: str) -> None:
-            params = [Param(name, value[:LONGEST_VALUE]) for name, value in _settings(summary).items()]
+            params = [Param(name, value[:MAX_VALUE_LENGTH]) for name, value in _parameters(summary).items()]
             metrics = [Metric(_metric_name(name), value, ended, step) for name, step, value in _points(summary)]
             self._client.log_batch(run_id, metrics, params)
 
@@ -131,12 +131,12 @@ def _subject(entry: Entry) -> str:
     return digest(_place(entry))
 
 
-def _settings(summary: Summary) -> dict[str, str]:
+def _parameters(summary: Summary) -> dict[str, str]:
     if summary.source:
         return {"source": summary.source}
     trial = summary.trial
-    settings = {"algorithm": trial["algorithm"]["class"], **dict(flatten(trial["algorithm"]))}
-    return settings | {f"trial.{name}": str(trial[name]) for name in ("seed", "steps", "engine", "device")}
+    parameters = {"algorithm": trial["algorithm"]["class"], **dict(flatten(trial["algorithm"]))}
+    return parameters | {f"trial.{name}": str(trial[name]) for name in ("seed", "steps", "engine", "device")}
 
 
 def _points(summary: Summary) -> Iterator[tuple[str, int, float]]:

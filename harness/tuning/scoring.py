@@ -21,7 +21,7 @@ FLOOR, DIVERGED = -1.0, -2.0
 
 
 class CrashError(Exception):
-    """A trial crashed. That is a bug to mend, and no sign of a poor candidate."""
+    """A trial crashed. That is a bug to fix, and no sign of a poor candidate."""
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Scorer:
         jobs = {job.key: job for group in groups for job in group}
         missing = left_to_run(jobs.values(), self.results)
         if self.run([*missing, *self.plan.missing_anchors(self.results)]):
-            raise CrashError("A trial crashed, so the study stopped. Once that is mended, the same command continues.")
+            raise CrashError("A trial crashed, so the study stopped. Once that is fixed, the same command continues.")
         for job in jobs.values():
             self.inputs |= job.recorded_inputs(self.results) or {}
         envs = self.plan.manifest.envs

@@ -93,7 +93,7 @@ def searches(
     """
     leaves = {label: dict(by_env[0].leaves()) for label, by_env in configs.items()}
     for path in asked.keys() - (known := set(itertools.chain(*leaves.values()))):
-        raise unknown("setting", path, known)
+        raise unknown("hyperparameter", path, known)
     found = {}
     for label, by_env in configs.items():
         within = {path for path in leaves[label] for outer in given if f"{path}.".startswith(f"{outer}.")}
@@ -101,7 +101,7 @@ def searches(
         space: dict[str, Any] = {path: where for path, where in declared_space(by_env[0]) if path not in fixed}
         space |= {path: where for path, where in asked.items() if path in leaves[label]}
         if not any(space.values()):
-            raise InputError(f"{label} has no setting left to search. Name one, as in --search gamma=0.9..0.99.")
+            raise InputError(f"{label} has no hyperparameter left to search. Name one, as in --search gamma=0.9..0.99.")
         found[label] = Search(by_env, {path: where for path, where in space.items() if where})
     return found
 

@@ -35,7 +35,8 @@ class Study:
         self.finished: list[FrozenTrial] = self.stored.get_trials()
         earlier = self.stored.user_attrs.get("terms", terms) if self.finished else terms
         if changed := [name for name in terms if terms[name] != earlier.get(name)]:
-            raise InputError(f"The study of {label} began with other {' and '.join(changed)}. Give another --name.")
+            named = " and ".join(changed).replace("settings", "hyperparameters")
+            raise InputError(f"The study of {label} began with other {named}. Give another --name.")
         self.stored.set_user_attr("terms", terms)
 
     def propose(self, count: int) -> list[optuna.Trial]:

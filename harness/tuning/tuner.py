@@ -20,11 +20,11 @@ from harness.tuning.study import Study
 
 # Beyond any that an experiment can have, so no table is ever of seeds that a search saw.
 SEARCH_SEEDS, SECOND_SEEDS = 10 * MAX_TRIALS, 20 * MAX_TRIALS
-_AT_A_TIME, _FINALISTS = 4, 3
+_BATCH_SIZE, _FINALISTS = 4, 3
 
 
 @dataclass
-class _Contender:
+class _RunningCandidate:
     study: Study
     trial: optuna.Trial
     jobs: list[TrialJob]
@@ -51,15 +51,15 @@ class Tuner:
                     )
                 if (held := len(study.finished)) > total:
                     raise InputError(f"The study of {study.label} has {held} candidates already. Give --trials {held}.")
-            while contenders := [one for study in studies for one in self._next(study, total)]:
+            while candidates := [one for study in studies for one in self._next(study, total)]:
                 # The first fix the anchors. And with a core for every trial, waiting to prune saves no time.
-                if not self.scorer.anchors or sum(len(one.jobs) for one in contenders) <= self.cores:
-                    self.scorer.finish([one.jobs for one in contenders])
-                self._race(contenders)
+                if not self.scorer.anchors or sum(len(one.jobs) for one in candidates) <= self.cores:
+                    self.scorer.finish([one.jobs for one in candidates])
+                self._run_with_pruning(candidates)
                 for study in studies:
                     study.stored.set_user_attr("anchors", self.scorer.anchors)
                     study.stored.set_user_attr("inputs", self.scorer.inputs)
-                for one in contenders:
+                for one in candidates:
                     one.study.conclude(one.trial, one.value)
                 for study in studies:
                     best = study.best(1)[0]
@@ -85,7 +85,7 @@ class Tuner:
     def _terms(self, label: str, search: Search) -> dict[str, Any]:
         """Returns what must stay the same for earlier candidates' values to compare with later ones."""
         manifest = self.scorer.plan.manifest
-        return {
+        return {  # studies store these names
             "settings, steps or environments": digest(
                 [job.first_key for job in self.scorer.trials(label, {}, [0], "")]
             ),
@@ -94,20 +94,20 @@ class Tuner:
             "scoring": digest([manifest.score, [(env.name, env.fixed_anchors) for env in manifest.envs]]),
         }
 
-    def _next(self, study: Study, total: int) -> Iterator[_Contender]:
+    def _next(self, study: Study, total: int) -> Iterator[_RunningCandidate]:
         for number, trial in enumerate(
-            study.propose(min(_AT_A_TIME, total - len(study.finished))), len(study.finished)
+            study.propose(min(_BATCH_SIZE, total - len(study.finished))), len(study.finished)
         ):
-            yield _Contender(study, trial, self._trials(study, number, trial.params, SEARCH_SEEDS))
+            yield _RunningCandidate(study, trial, self._trials(study, number, trial.params, SEARCH_SEEDS))
 
     def _trials(self, study: Study, number: int, params: Mapping[str, Any], first_seed: int) -> list[TrialJob]:
         seeds, title = range(first_seed, first_seed + self.seeds), f"{study.label}, candidate {number}"
         return self.scorer.trials(study.label, study.search.changes(params), seeds, title)
 
-    def _race(self, contenders: Sequence[_Contender]) -> None:
+    def _run_with_pruning(self, candidates: Sequence[_RunningCandidate]) -> None:
         """Runs a seed at a time, and prunes whoever is below the median of the earlier candidates."""
         for seeds in range(1, self.seeds + 1):
-            left = [one for one in contenders if one.value is not None]
+            left = [one for one in candidates if one.value is not None]
             so_far = [one.jobs[: len(one.jobs) // self.seeds * seeds] for one in left]
             self.scorer.finish(so_far)
             for one, jobs in zip(left, so_far, strict=True):

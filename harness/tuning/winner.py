@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-_TEMPLATE = '''"""Do the tuned settings do better, on seeds that the search never saw?"""
+_TEMPLATE = '''"""Do the tuned hyperparameters do better, on seeds that the search never saw?"""
 
 from harness import {imports}
 

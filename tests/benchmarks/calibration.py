@@ -10,7 +10,7 @@ from harness.reporter.stats.samples import Samples, contrast
 from harness.reporter.stats.statistics import aggregate, profile_band
 
 EXPERIMENTS, VARIANTS, INTERVALS = 4000, 4, 1000
-THRESHOLD, DRAWN = 0.7, "Each seed draws a rate"
+THRESHOLD, DRAWN = 0.7, "Each seed draws a learning rate"
 
 
 def unlike(rng, size):
@@ -26,7 +26,7 @@ def drawn(rng, size):
 # Each takes the numbers of experiments, variants, environments and seeds.
 SCORES = {
     "Normal": (lambda rng, size: rng.normal(0.6, 0.15, size), (1, 7)),
-    "One run in five fails": (lambda rng, size: rng.normal(0.8 * (rng.random(size) > 0.2), 0.05), (1, 7)),
+    "20% of runs fail": (lambda rng, size: rng.normal(0.8 * (rng.random(size) > 0.2), 0.05), (1, 7)),
     "Unlike means and variances": (unlike, (2, 7)),
     DRAWN: (drawn, (2, 7)),
 }

@@ -17,7 +17,7 @@ CHOICES = {"gamma": [0.9, 0.95, 0.98, 0.99, 0.995], "activation": ["tanh", "relu
 # Each has how many of the ranges matter, the chance that a run diverges, and otherwise its expected score.
 SURFACES = {
     "None": (0, 0, lambda x, y: 0.5),
-    "None, and one run in ten diverges": (0, 0.1, lambda x, y: 0.5),
+    "None, and 10% of runs diverge": (0, 0.1, lambda x, y: 0.5),
     "One, with a peak": (1, 0, lambda x, y: math.exp(-(((x - 0.6) / 0.25) ** 2))),
     "One, with a cliff": (1, 0, lambda x, y: 0.3 + x if x < 0.7 else -1),
     "One, weakly": (1, 0, lambda x, y: 0.5 + 0.3 * x),

@@ -44,7 +44,7 @@ def test_a_setting_that_only_follows_the_one_that_matters_is_not_named():
 
 
 def test_where_nothing_matters_and_some_runs_diverge_a_setting_is_seldom_named(monkeypatch):
-    monkeypatch.setattr("harness.reporter.stats.importance._SHUFFLES", 300)
+    monkeypatch.setattr("harness.reporter.stats.importance._PERMUTATIONS", 300)
     rng, false = np.random.default_rng(0), 0
     for _ in range(300):
         values = np.where(rng.random(20) < 0.1, -2, rng.normal(0.5, 0.1, 20))

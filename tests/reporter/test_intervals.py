@@ -114,7 +114,7 @@ def test_a_seed_that_draws_one_rate_is_one_observation_however_many_environments
 def test_five_paired_seeds_can_give_no_verdict():
     report = report_of({"a": dict.fromkeys("EFG", drew([1] * 5)), "b": dict.fromkeys("EFG", drew([0.1] * 5))})
     assert report.verdicts.rows[["verdict", "seeds_needed"]].to_numpy().tolist() == [["cannot tell yet", 6]]
-    assert report.notes == ["No scores could give a verdict here, with seeds of 5 against 5. It takes 6."]
+    assert report.notes == ["No scores could give a verdict here, with 5 seeds for each variant. It takes 6."]
 
 
 def test_against_a_fixed_rate_the_seed_is_still_the_unit():

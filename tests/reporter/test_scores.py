@@ -19,7 +19,7 @@ def test_the_papers_scoring_by_hand():
     assert table["mean"].tolist() == pytest.approx([0.75, -0.05])
     assert table["iqm"].tolist() == pytest.approx([0.75, 0])
     assert (report.folder / "anchors.csv").read_text() == "env,random,best\nE,10.0,110.0\nF,-20.0,-10.0\n"
-    assert report.notes == ["No scores could give a verdict here, with seeds of 2 against 2. It takes 3."]
+    assert report.notes == ["No scores could give a verdict here, with 2 seeds for each variant. It takes 3."]
 
 
 def test_scoring_by_evaluation_says_so():

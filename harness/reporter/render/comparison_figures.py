@@ -8,12 +8,12 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from harness.reporter.render.drawing import (
     COLORS,
-    MOST_BANDS,
-    MOST_VARIANTS,
+    MAX_BANDS,
+    MAX_VARIANTS,
     Images,
-    Looks,
+    Styles,
     finish,
-    looks,
+    line_styles,
     panels,
     short,
     styled,
@@ -25,7 +25,7 @@ _MARKS = {"better": ("^", COLORS[0]), "worse": ("v", COLORS[3]), "identical": ("
 
 
 def forest(verdicts: pd.DataFrame, baseline: str) -> Images:
-    rows = verdicts.head(MOST_VARIANTS)
+    rows = verdicts.head(MAX_VARIANTS)
     label = f"difference in normalized score from {short(baseline)}, with its 95% interval"
     with styled():
         figure, (axes,) = panels(1, (6.5, 1.1 + 0.36 * len(rows)))
@@ -41,42 +41,46 @@ def forest(verdicts: pd.DataFrame, baseline: str) -> Images:
 
 
 def profiles(scores: Scores) -> Images:
-    look = {variant: style for variant, style in looks(scores.table.index).items() if variant in scores.samples}
-    if not look:
+    styles = {variant: style for variant, style in line_styles(scores.table.index).items() if variant in scores.samples}
+    if not styles:
         return {}
-    pooled = np.concatenate([sample for variant in look for sample in scores.samples[variant].by_env])
+    pooled = np.concatenate([sample for variant in styles for sample in scores.samples[variant].by_env])
     # A few runs far outside the anchors would squeeze all the others.
     low, high = np.quantile(pooled, [0.05, 0.95])
     thresholds = np.linspace(np.clip(low, -1, 0) - 0.02, max(high, 1) + 0.02, 300)
     with styled():
         figure, (axes,) = panels(1, (6.5, 3.8))
-        for variant, style in look.items():
+        for variant, style in styles.items():
             own = scores.samples[variant]
             axes.plot(thresholds, profile(own.by_env, thresholds), **style)
-            if len(look) > MOST_BANDS:
+            if len(styles) > MAX_BANDS:
                 continue
             below, above = profile_band(own.by_env, thresholds, by_seed=own.by_seed)
-            axes.fill_between(thresholds, below, above, color=style["color"], alpha=0.4 / (2 + len(look)), linewidth=0)
+            axes.fill_between(
+                thresholds, below, above, color=style["color"], alpha=0.4 / (2 + len(styles)), linewidth=0
+            )
         axes.set(xlabel="normalized score", ylabel="share of runs above it", ylim=(-0.02, 1.02))
-        return finish(figure, look, "Bands: pointwise 95% intervals" if len(look) <= MOST_BANDS else None)
+        return finish(figure, styles, "Bands: pointwise 95% intervals" if len(styles) <= MAX_BANDS else None)
 
 
-def drawn_scores(rows: pd.DataFrame, setting: str, scores: Scores) -> Images:
+def drawn_scores(rows: pd.DataFrame, hyperparameter: str, scores: Scores) -> Images:
     """Draws each environment's scores sorted from high to low, and against the drawn hyperparameter."""
-    marked = zip(looks(scores.table.index).items(), itertools.cycle("os^D"), strict=False)
-    look: Looks = {name: style | {"marker": marker, "markersize": 4} for (name, style), marker in marked}
-    by_env = list(rows[rows["variant"].isin(look)].groupby("env", sort=False))
+    marked = zip(line_styles(scores.table.index).items(), itertools.cycle("os^D"), strict=False)
+    styles: Styles = {name: style | {"marker": marker, "markersize": 4} for (name, style), marker in marked}
+    by_env = list(rows[rows["variant"].isin(styles)].groupby("env", sort=False))
     if not by_env:
         return {}
     with styled():
         figure, grid = panels(2 * len(by_env), (5, 3.4), columns=2)
         for (env, panel), left, right in zip(by_env, grid[::2], grid[1::2], strict=True):
             for variant, runs in panel.groupby("variant", sort=False):
-                style = look[str(variant)]
+                style = styles[str(variant)]
                 left.plot(range(1, len(runs) + 1), runs["score"].sort_values(ascending=False).to_numpy(), **style)
-                right.scatter(runs[setting], runs["score"], 16, color=style["color"], marker=style["marker"], alpha=0.7)
+                right.scatter(
+                    runs[hyperparameter], runs["score"], 16, color=style["color"], marker=style["marker"], alpha=0.7
+                )
             left.set(title=env, xlabel="rank", ylabel="score")
             left.xaxis.set_major_locator(MaxNLocator(integer=True))
-            right.set(title=env, xlabel=setting, xscale="log")
+            right.set(title=env, xlabel=hyperparameter, xscale="log")
             right.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
-        return finish(figure, {name: style for name, style in look.items() if name in set(rows["variant"])})
+        return finish(figure, {name: style for name, style in styles.items() if name in set(rows["variant"])})

@@ -1,4 +1,4 @@
-"""What all figures share: their style, a look for each variant, and their files."""
+"""What all figures share: their style, a line style for each variant, and their files."""
 
 import contextlib
 import io
@@ -19,21 +19,21 @@ from matplotlib.ticker import EngFormatter
 
 Images = dict[str, bytes]
 """One figure, by file type."""
-Looks = dict[str, dict[str, Any]]
+Styles = dict[str, dict[str, Any]]
 
 # Colour and dashes together, for the colour-blind and for print.
 _DASHES = [(), (4, 1.5), (1, 1), (5, 1, 1, 1), (8, 3)]
 COLORS = [sns.color_palette("colorblind")[i] for i in (0, 1, 2, 3, 4, 9, 5, 7, 6)]
-MOST_VARIANTS, MOST_PANELS = len(COLORS) * len(_DASHES), 60
-MOST_BANDS = 12
+MAX_VARIANTS, MAX_PANELS = len(COLORS) * len(_DASHES), 60
+MAX_BANDS = 12
 _LEFT, _BELOW, _ABOVE = 0.8, 0.55, 0.35  # inches around a panel
 BAND: dict[str, Any] = {"alpha": 0.12, "linewidth": 0}
 _STYLE = {**sns.axes_style("whitegrid"), "text.parse_math": False, "pdf.fonttype": 42, "grid.color": "0.92"}
 
 
-def looks(names: Iterable[str]) -> Looks:
+def line_styles(names: Iterable[str]) -> Styles:
     """Returns a colour and dashes for each name, for as many names as those can tell apart."""
-    pairs = zip(range(MOST_VARIANTS), names, itertools.cycle(COLORS), itertools.cycle(_DASHES), strict=False)
+    pairs = zip(range(MAX_VARIANTS), names, itertools.cycle(COLORS), itertools.cycle(_DASHES), strict=False)
     return {name: {"color": color, "dashes": dashes} for _, name, color, dashes in pairs}
 
 
@@ -66,9 +66,9 @@ def count_in_thousands(axes: Axes) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def finish(figure: Figure, legend: Looks | None = None, title: str | None = None) -> Images:
+def finish(figure: Figure, legend: Styles | None = None, title: str | None = None) -> Images:
     if legend:
-        lines, columns = [Line2D([], [], **look) for look in legend.values()], math.ceil(len(legend) / 24)
+        lines, columns = [Line2D([], [], **style) for style in legend.values()], math.ceil(len(legend) / 24)
         place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "handlelength": 3}
         place |= {"title_fontsize": "small", "alignment": "left"}
         figure.legend(lines, list(map(short, legend)), title=title, frameon=False, ncols=columns, **place)

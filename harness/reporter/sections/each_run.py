@@ -6,8 +6,8 @@ from harness.reporter.stats.scores import Scores
 
 STEM, ENOUGH_RUNS = "each-run", 10
 _CAPTION = (
-    f"From the lowest up. With under {ENOUGH_RUNS} runs, a failure that comes one time in five is often not among "
-    "them, and then no interval allows for it."
+    f"Runs are sorted from the lowest up. With under {ENOUGH_RUNS} runs, a failure with a probability of 20% is often "
+    "not among them, and then no interval allows for it."
 )
 
 

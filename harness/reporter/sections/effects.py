@@ -13,7 +13,7 @@ from harness.reporter.stats.scores import Scores
 
 STEM = "effects"
 _CAPTION = (
-    "A main effect is the mean normalized score with the factor less that without, over all settings of the others. "
+    "A main effect is the mean normalized score with the factor minus that without, over all levels of the others. "
     "An interaction is half of how much one factor's effect grows with the other. Each has its own 95% Welch interval."
 )
 

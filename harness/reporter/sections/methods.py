@@ -20,7 +20,7 @@ def methods(runs: Runs, scores: Scores) -> str:
 def _design(runs: Runs) -> Iterator[str]:
     manifest = runs.manifest
     yield f"We ran {_listed(manifest.variants)} on {_listed(env.name for env in manifest.envs)}."
-    yield from _settings(runs)
+    yield from _hyperparameters(runs)
     for study in manifest.studies:
         ranges = ", ".join(f"{path} in {where}" for path, where in study.space.items())
         yield f"{study.variant} was tuned by Optuna on other seeds, with {len(study.candidates)} candidates: {ranges}."
@@ -28,7 +28,7 @@ def _design(runs: Runs) -> Iterator[str]:
         yield f"{len(sources)} runs were imported, from {_listed(sources)}."
 
 
-def _settings(runs: Runs) -> Iterator[str]:
+def _hyperparameters(runs: Runs) -> Iterator[str]:
     """Yields one variant of each algorithm in full, the baseline first, and how its other variants differ from it."""
     manifest = runs.manifest
     configs: dict[str, dict[str, Any]] = {label: {} for label in manifest.variants}
@@ -76,8 +76,8 @@ def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
     )
     if any(own.by_seed for own in scores.samples.values()):
         yield (
-            "Where a seed drew a setting, its runs in all environments were one observation, and variants that drew "
-            "were paired by seed in tests and intervals."
+            "Where a seed drew a hyperparameter, its runs in all environments were one observation, and variants that "
+            "drew were paired by seed in tests and intervals."
         )
     if len(scores.samples) > 1 and runs.manifest.baseline in scores.samples:
         yield (

@@ -170,6 +170,6 @@ def _about_partial_seeds(scores: Scores) -> Iterator[str]:
     envs = runs.groupby(["variant", "seed"], sort=False).size().rename("envs").reset_index()
     for variant, seeds in envs[envs["envs"] < scores.anchors["counted"].sum()].groupby("variant", sort=False)["seed"]:
         yield (
-            f"{variant}: a seed that drew a setting counts in aggregates and verdicts only with a score in every "
-            f"environment, which leaves out seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
+            f"{variant}: a seed that drew a hyperparameter counts in aggregates and verdicts only with a score in "
+            f"every environment, which leaves out seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
         )

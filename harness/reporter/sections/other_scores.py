@@ -23,7 +23,7 @@ _THRESHOLD_CAPTION = (
 
 
 def curve_scores(curves: pd.DataFrame, scores: Scores, threshold: float) -> pd.DataFrame:
-    """Returns the scores' runs with their `area` and `steps_to_threshold`, which is infinite if they never reached it."""
+    """Returns the runs with their `area` and `steps_to_threshold`, which is infinite if they never reached it."""
     curves = curves.dropna()
     curves = curves[curves.groupby(RUN)["step"].transform("size") > 1]
     height = normalize(curves["return"], curves["env"], scores.anchors)

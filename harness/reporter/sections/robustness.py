@@ -9,7 +9,10 @@ from harness.reporter.sections.section import Section
 from harness.reporter.stats.scores import Scores
 
 STEM = "robustness"
-_CAPTION = "Of normalized scores. The higher and the flatter a variant's sorted scores, the less it needs tuning."
+_CAPTION = (
+    "The percentiles are of normalized scores. The higher and the flatter a variant's sorted scores, the less it "
+    "needs tuning."
+)
 
 
 def robustness(runs: Runs, scores: Scores) -> Section | None:
@@ -17,11 +20,11 @@ def robustness(runs: Runs, scores: Scores) -> Section | None:
     if not drawn:
         return None
     frame = pd.DataFrame(drawn).drop(columns="key")
-    setting = frame.columns[3]
+    hyperparameter = frame.columns[3]
     rows = frame.merge(scores.runs[["variant", "env", "seed", "score", "normalized"]]).dropna(subset="score")
     cells = [
         [str(variant), *map(number, group["normalized"].quantile([0.1, 0.25, 0.5, 0.75, 0.9])), str(len(group))]
         for variant, group in rows.groupby("variant", sort=False)
     ]
-    table = Table(f"Percentiles over {setting}", ["Variant", "10", "25", "50", "75", "90", "Runs"], cells, [])
-    return Section(STEM, rows, table, _CAPTION, lambda: drawn_scores(rows, setting, scores))
+    table = Table(f"Percentiles over {hyperparameter}", ["Variant", "10", "25", "50", "75", "90", "Runs"], cells, [])
+    return Section(STEM, rows, table, _CAPTION, lambda: drawn_scores(rows, hyperparameter, scores))

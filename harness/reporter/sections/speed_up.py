@@ -18,13 +18,13 @@ from harness.store.records import Entry, Summary
 STEMS = ("speed-up", "speed-up-by-env")
 _HAVE_COLUMNS = re.compile(r"(workers|mode)=.*|processes|interleaved")
 # A worker waits a little for the others at each stop. Less of its core than this, and something else had the rest.
-_LEAST_CPU_SHARE = 0.8
+_MIN_CPU_SHARE = 0.8
 _CAPTION = (
     "Time and steps to the reference score are what all runs spent, up to their first evaluation that reached it or "
     "else their whole budget, over the number that reached it. A speed-up is one worker's over that of n, averaged "
     "over environments. It is measured only from real processes that each had a core. The projected one is n times the "
-    "ratio of steps in interleaved runs, as if each worker had a core and kept one worker's pace. Brackets are 95% "
-    "expanded percentile intervals from a bootstrap."
+    "ratio of steps in interleaved runs, as if each worker had a core and kept one worker's throughput. Brackets are "
+    "95% expanded percentile intervals from a bootstrap."
 )
 
 
@@ -45,7 +45,7 @@ def sections(runs: Runs) -> Iterator[Section]:
         ]
         for row in rows
     ]
-    header = ["Method, workers, mode", "Reached", "Steps to it", "Steps a second", "Measured", "Projected"]
+    header = ["Method, workers, mode", "Reached", "Steps to score", "Steps per second", "Measured", "Projected"]
     title = "Speed-up to a score of " + ", ".join(f"{reference:g} on {env}" for env, reference in envs.items())
     table = Table(title, header, cells, [])
     yield Section(STEMS[0], pd.DataFrame(rows).drop(columns="refusal"), table, _CAPTION + _too_coarse(frame))
@@ -70,20 +70,20 @@ def _rows(frame: pd.DataFrame, env: str | None = None) -> Iterator[dict[str, Any
     """Yields a row for each method, number of workers and mode, in one environment or over all."""
     for method, everywhere in frame.groupby("method", sort=False):
         family = everywhere if env is None else everywhere[everywhere["env"] == env]
-        for (workers, mode), team in family.groupby(["workers", "mode"]):
-            alone, real = family[(family["workers"] == 1) & (family["mode"] == mode)], mode == "processes"
-            is_timed = real and team["had_cores"].all()
-            row: dict[str, Any] = {"method": method, "workers": workers, "mode": mode, "runs": len(team)}
-            row["reached"] = team["reached"].sum()
-            row["steps_to_score"] = team["steps"].sum() / (row["reached"] or np.nan)
-            row["seconds_to_score"] = team["seconds"].sum() / (row["reached"] or np.nan) if is_timed else np.nan
-            row["steps_a_second"] = team["pace"].mean() if is_timed else np.nan
+        for (workers, mode), parallel in family.groupby(["workers", "mode"]):
+            single, real = family[(family["workers"] == 1) & (family["mode"] == mode)], mode == "processes"
+            is_timed = real and parallel["had_cores"].all()
+            row: dict[str, Any] = {"method": method, "workers": workers, "mode": mode, "runs": len(parallel)}
+            row["reached"] = parallel["reached"].sum()
+            row["steps_to_score"] = parallel["steps"].sum() / (row["reached"] or np.nan)
+            row["seconds_to_score"] = parallel["seconds"].sum() / (row["reached"] or np.nan) if is_timed else np.nan
+            row["steps_a_second"] = parallel["throughput"].mean() if is_timed else np.nan
             nothing = np.full(3, np.nan)
-            measured = ratio(alone, team, "seconds") if is_timed and alone["had_cores"].all() else nothing
-            projected = nothing if real else row["workers"] * ratio(alone, team, "steps")
+            measured = ratio(single, parallel, "seconds") if is_timed and single["had_cores"].all() else nothing
+            projected = nothing if real else row["workers"] * ratio(single, parallel, "steps")
             for kind, values in (("measured", measured), ("projected", projected)):
                 row |= dict(zip((kind, f"{kind}_low", f"{kind}_high"), values, strict=True))
-            yield row | {"refusal": _why_untimed(team) if real and not is_timed else None}
+            yield row | {"refusal": _why_untimed(parallel) if real and not is_timed else None}
 
 
 def _label(row: dict[str, Any]) -> str:
@@ -106,14 +106,14 @@ def _methods(summaries: dict[Entry, Summary]) -> dict[str, str]:
 
     Those of one method differ only in workers and mode, in every environment.
     """
-    settings: dict[str, dict[str, Any]] = defaultdict(dict)
+    configs: dict[str, dict[str, Any]] = defaultdict(dict)
     for entry, summary in summaries.items():
-        settings[entry.variant][entry.env] = summary.trial["algorithm"] | {"workers": None, "mode": None}
+        configs[entry.variant][entry.env] = summary.trial["algorithm"] | {"workers": None, "mode": None}
     families: dict[str, list[str]] = defaultdict(list)
-    for variant, by_env in settings.items():
+    for variant, by_env in configs.items():
         families[digest(sorted(by_env.items()))].append(variant)
     named = [
-        (_shared_words(labels) or next(iter(settings[labels[0]].values()))["class"], labels)
+        (_shared_words(labels) or next(iter(configs[labels[0]].values()))["class"], labels)
         for labels in families.values()
     ]
     uses = Counter(name for name, _ in named)
@@ -133,7 +133,7 @@ def _spent(runs: Runs) -> Iterator[dict[str, Any]]:
         if env.reference is None or summary.mode is None or not (summary.seconds and summary.steps):
             continue
         first = next((step for step, score in summary.evaluations if score >= env.reference), None)
-        pace = summary.steps / summary.seconds
+        throughput = summary.steps / summary.seconds
         yield {
             **dict(entry),
             "method": methods[entry.variant],
@@ -142,16 +142,16 @@ def _spent(runs: Runs) -> Iterator[dict[str, Any]]:
             "reached": first is not None,
             # A run that diverged is charged its whole budget, or failing early would look like a saving.
             "steps": first or env.steps,
-            "seconds": seconds_at(first, summary) if first else env.steps / pace,
-            "pace": pace,
+            "seconds": seconds_at(first, summary) if first else env.steps / throughput,
+            "throughput": throughput,
             "had_cores": had_cores(summary),
             "outnumbered": outnumbered(summary),
             "at_once": first is not None and first == summary.evaluations[0][0],
         }
 
 
-def _why_untimed(team: pd.DataFrame) -> str:
-    return "too few cores" if team["outnumbered"].any() else f"busy in {(~team['had_cores']).sum()} of {len(team)}"
+def _why_untimed(runs: pd.DataFrame) -> str:
+    return "too few cores" if runs["outnumbered"].any() else f"busy in {(~runs['had_cores']).sum()} of {len(runs)}"
 
 
 def outnumbered(summary: Summary) -> bool:
@@ -160,15 +160,15 @@ def outnumbered(summary: Summary) -> bool:
 
 def had_cores(summary: Summary) -> bool:
     share = (summary.cpu_seconds or 0) / (summary.seconds or 1) / summary.workers
-    return not outnumbered(summary) and share >= _LEAST_CPU_SHARE
+    return not outnumbered(summary) and share >= _MIN_CPU_SHARE
 
 
-def ratio(alone: pd.DataFrame, team: pd.DataFrame, cost: str) -> Sample:
+def ratio(single: pd.DataFrame, parallel: pd.DataFrame, cost: str) -> Sample:
     """Returns the estimate, and its interval from resampling runs within each environment."""
-    if set(alone["env"]) != set(team["env"]):
+    if set(single["env"]) != set(parallel["env"]):
         return np.full(3, np.nan)
-    if team["workers"].iloc[0] == 1:
-        return np.array([1 if team.groupby("env")["reached"].any().all() else np.nan, np.nan, np.nan])
+    if parallel["workers"].iloc[0] == 1:
+        return np.array([1 if parallel.groupby("env")["reached"].any().all() else np.nan, np.nan, np.nan])
     rng, ratios = np.random.default_rng(0), []
 
     def for_each_success(runs: pd.DataFrame) -> Sample:
@@ -176,12 +176,14 @@ def ratio(alone: pd.DataFrame, team: pd.DataFrame, cost: str) -> Sample:
         return np.asarray(runs[cost].to_numpy()[draws].sum(1) / runs["reached"].to_numpy()[draws].sum(1))
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        for env in team["env"].unique():
-            ratios.append(for_each_success(alone[alone["env"] == env]) / for_each_success(team[team["env"] == env]))
+        for env in parallel["env"].unique():
+            ratios.append(
+                for_each_success(single[single["env"] == env]) / for_each_success(parallel[parallel["env"] == env])
+            )
     estimate, *resampled = np.mean(ratios, axis=0)
     if not np.isfinite(estimate):
         return np.full(3, np.nan)
-    if (fewest := min(runs.value_counts("env").min() for runs in (alone, team))) < 2:
+    if (fewest := min(runs.value_counts("env").min() for runs in (single, parallel))) < 2:
         return np.array([estimate, np.nan, np.nan])
     # A resample in which neither side reaches the score could be anything.
     low = np.quantile(np.nan_to_num(resampled, nan=0, posinf=np.inf), expanded_tail(fewest), method="lower")

@@ -26,9 +26,9 @@ _CAPTION = (
     "tables above are of seeds that it never saw. Candidate 0 is the untuned one. The best were run again on new seeds."
 )
 _IMPORTANCE_CAPTION = (
-    "A setting's share is of the variance in the candidates' values: the part that it explains and the others do not, "
-    f"in an additive regression. It is given only where a permutation test finds it, at {LEVEL:.0%} after Holm's "
-    'correction. "Cannot tell yet" is not "does not matter", and all this holds only within the ranges searched.'
+    "A hyperparameter's share is of the variance in the candidates' values: the part that it explains and the others "
+    f"do not, in an additive regression. It is given only where a permutation test finds it, at {LEVEL:.0%} after "
+    'Holm\'s correction. "Cannot tell yet" is not "does not matter", and this holds only within the ranges searched.'
 )
 
 
@@ -49,22 +49,22 @@ def studies(records: Sequence[StudyRecord]) -> Iterator[Section]:
         for one in study.candidates
         if (again := decimal(np.nan if one.second_value is None else one.second_value)) != "-" or not one.number
     ]
-    yield Section(STEMS[0], frame, Table("Best candidates", ["Candidate", "Value", "Again"], best, []), _CAPTION)
-    settings = [
+    yield Section(STEMS[0], frame, Table("Best candidates", ["Candidate", "Value", "On new seeds"], best, []), _CAPTION)
+    searched = [
         [f"{study.variant}: {path}", where, *(_text(study.candidates[n].settings[path]) for n in (0, study.winner))]
         for study in records
         for path, where in study.space.items()
     ]
-    table = Table("Settings searched", ["Setting", "Range", "Untuned", "Tuned"], settings, [])
+    table = Table("Hyperparameters searched", ["Hyperparameter", "Range", "Untuned", "Tuned"], searched, [])
     yield Section(STEMS[1], None, table, "", lambda: _history(records))
     shares = pd.DataFrame([{"variant": study.variant, **row} for study in records for row in importance(study)])
     cells = [
         [f"{variant}: {path}", decimal(share), "-" if np.isnan(p) else f"{p:.2g}", verdict]
         for variant, path, share, p, verdict in shares.itertuples(index=False)
     ]
-    table = Table("Importance", ["Setting", "Share", "p", "Verdict"], cells, [])
+    table = Table("Importance", ["Hyperparameter", "Share", "p", "Verdict"], cells, [])
     yield Section(STEMS[2], shares, table, _IMPORTANCE_CAPTION, lambda: _importance(shares))
-    yield Section(STEMS[3], None, Table("Values against each setting", [], [], []), "", lambda: _slices(records))
+    yield Section(STEMS[3], None, Table("Values against each hyperparameter", [], [], []), "", lambda: _slices(records))
 
 
 def _text(value: object) -> str:
@@ -119,9 +119,9 @@ def _slices(records: Sequence[StudyRecord]) -> Images:
 
 
 def _scatter(axes: Axes, study: StudyRecord, places: Sequence[float]) -> None:
-    for kind, look in _legend().items():
+    for kind, style in _legend().items():
         chosen = [one for one in study.candidates if kind == ("winner" if one.number == study.winner else one.state)]
-        axes.plot([places[one.number] for one in chosen], [one.value for one in chosen], **look)
+        axes.plot([places[one.number] for one in chosen], [one.value for one in chosen], **style)
 
 
 def _legend() -> dict[str, dict[str, Any]]:

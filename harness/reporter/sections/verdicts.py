@@ -15,7 +15,7 @@ from harness.reporter.sections.section import Section
 from harness.reporter.stats import significance
 from harness.reporter.stats.samples import Samples, contrast, paired_seeds
 from harness.reporter.stats.scores import Scores
-from harness.reporter.stats.significance import LEVEL, MOST_SEEDS
+from harness.reporter.stats.significance import LEVEL, MAX_SEEDS
 from harness.reporter.stats.statistics import ByEnv
 from harness.store.records import Manifest
 
@@ -26,8 +26,11 @@ _CAPTION = (
     "a run beats one of the baseline's. Verdicts are from a permutation test within environments, at "
     f"{LEVEL:.0%} after Holm's correction."
 )
-_IF_PAIRED = " Where both sides drew a setting, the interval and the test are paired by seed."
-_IF_OPEN = ' "Cannot tell yet" is not "no difference": Seeds is about how many would settle a difference of that size.'
+_IF_PAIRED = " Where both sides drew a hyperparameter, the interval and the test are paired by seed."
+_IF_OPEN = (
+    ' "Cannot tell yet" is not "no difference": Seeds is about how many would give 80% power against a difference of '
+    "that size."
+)
 _IF_IDENTICAL = " An identical variant's runs are the baseline's bit for bit, so its change did nothing."
 
 
@@ -43,13 +46,13 @@ def verdicts(runs: Runs, scores: Scores) -> Section | None:
         if variant not in paired and (samples[variant].by_seed or samples[baseline].by_seed):
             # Relabelling within environments takes a seed's runs for independent, and Welch's test does not.
             p[number] = np.fmax(p[number], significance.welch_p(gaps[number]))
-    twins, rows = _twins(runs), []
+    identical, rows = _identical_variants(runs), []
     for variant, difference, plain, adjusted in zip(others, gaps, p, significance.holm(p), strict=True):
         pair = samples[variant].by_env, samples[baseline].by_env
         gap, low, high = difference.interval()
-        verdict = IDENTICAL if variant in twins else OPEN if adjusted > LEVEL else BETTER if gap > 0 else WORSE
-        fewest = significance.fewest_seeds(len(pair[0]), len(others), paired=variant in paired)
-        needed = significance.seeds_to_settle(difference, len(others), fewest) if verdict == OPEN else math.nan
+        verdict = IDENTICAL if variant in identical else OPEN if adjusted > LEVEL else BETTER if gap > 0 else WORSE
+        fewest = significance.minimum_seeds(len(pair[0]), len(others), paired=variant in paired)
+        needed = significance.seeds_needed(difference, len(others), fewest) if verdict == OPEN else math.nan
         rows.append(
             {
                 "variant": variant,
@@ -72,7 +75,7 @@ def verdicts(runs: Runs, scores: Scores) -> Section | None:
 
 
 def strata(first: Samples, second: Samples) -> tuple[ByEnv, ByEnv]:
-    """Returns the groups within which the test swaps labels: the environments, or the seeds where they pair the variants."""
+    """Returns the strata of the permutation test: the environments, or the seeds where they pair the variants."""
     if seeds := paired_seeds([first, second]):
         return list(first.seed_means(seeds)[:, None]), list(second.seed_means(seeds)[:, None])
     return first.by_env, second.by_env
@@ -86,11 +89,11 @@ def _cells(row: dict[str, Any]) -> list[str]:
         decimal(row["probability_of_improvement"]),
         f"{row['p_adjusted']:.2g}",
         row["verdict"],
-        "-" if math.isnan(seeds) else f"over {MOST_SEEDS:,}" if math.isinf(seeds) else f"{seeds:.0f}",
+        "-" if math.isnan(seeds) else f"over {MAX_SEEDS:,}" if math.isinf(seeds) else f"{seeds:.0f}",
     ]
 
 
-def _twins(runs: Runs) -> set[str]:
+def _identical_variants(runs: Runs) -> set[str]:
     """Returns the variants that ended as the baseline did, in every environment and seed that both have."""
     endings: dict[str, dict[tuple[str, int], str]] = defaultdict(dict)
     for entry, summary in runs.summaries.items():
@@ -118,5 +121,8 @@ def too_few_seeds(manifest: Manifest, *, paired: bool = False) -> Iterator[str]:
     """Yields a warning if no result of this experiment could give a verdict."""
     if comparisons := len(manifest.variants) - 1:
         seeds = max(Counter((entry.variant, entry.env) for entry in manifest.entries).values())
-        if seeds < (fewest := significance.fewest_seeds(len(manifest.envs), comparisons, paired=paired)):
-            yield f"No scores could give a verdict here, with seeds of {seeds} against {seeds}. It takes {fewest}."
+        if seeds < (fewest := significance.minimum_seeds(len(manifest.envs), comparisons, paired=paired)):
+            yield (
+                f"No scores could give a verdict here, with {seeds} seed{'s' * (seeds > 1)} for each variant. "
+                f"It takes {fewest}."
+            )

@@ -12,7 +12,7 @@ from harness.reporter.stats.statistics import Sample
 from harness.store.records import StudyRecord
 
 MATTERS, OPEN, TOO_FEW = "matters", "cannot tell yet", "too few candidates"
-_FEWEST_DEGREES_OF_FREEDOM, _SHUFFLES = 5, 5000
+_MIN_DEGREES_OF_FREEDOM, _PERMUTATIONS = 5, 5000
 
 
 def importance(study: StudyRecord) -> list[dict[str, Any]]:
@@ -26,18 +26,18 @@ def importance(study: StudyRecord) -> list[dict[str, Any]]:
     terms = {path: _terms([one.settings[path] for one in study.candidates]) for path in study.space}
     whole = _basis(len(values), terms.values())
     rows = [{"setting": path, "importance": np.nan, "p_adjusted": np.nan, "verdict": TOO_FEW} for path in terms]
-    if len(values) - whole.shape[1] < _FEWEST_DEGREES_OF_FREEDOM:
+    if len(values) - whole.shape[1] < _MIN_DEGREES_OF_FREEDOM:
         return rows
     rng, shares, p = np.random.default_rng(0), [], []
     for path in terms:
         others = _basis(len(values), (own for other, own in terms.items() if other != path))
         # Freedman and Lane's permutation test. The F distribution would take a few diverged runs for an effect.
         residuals = values - others @ (others.T @ values)
-        shuffled = np.vstack([residuals, rng.permuted(np.tile(residuals, (_SHUFFLES, 1)), axis=1)])
-        without, with_all = _unexplained(shuffled, others), _unexplained(shuffled, whole)
+        shuffled = np.vstack([residuals, rng.permuted(np.tile(residuals, (_PERMUTATIONS, 1)), axis=1)])
+        without, with_all = _residual_sum_of_squares(shuffled, others), _residual_sum_of_squares(shuffled, whole)
         gain = without / with_all
         p.append(np.mean(gain >= gain[0] * (1 - 1e-6)) if gain[0] > 1 + 1e-6 else 1)
-        shares.append((without[0] - with_all[0]) / _unexplained(values, _basis(len(values), [])))
+        shares.append((without[0] - with_all[0]) / _residual_sum_of_squares(values, _basis(len(values), [])))
     for row, share, adjusted in zip(rows, shares, holm(np.array(p)), strict=True):
         row.update(p_adjusted=adjusted, verdict=OPEN)
         if adjusted <= LEVEL:
@@ -57,7 +57,7 @@ def _basis(candidates: int, terms: Iterable[Sample]) -> Sample:
     return np.asarray(scipy.linalg.orth(np.column_stack([np.ones(candidates), *terms]), 1e-10), float)
 
 
-def _unexplained(values: Sample, basis: Sample) -> Any:
+def _residual_sum_of_squares(values: Sample, basis: Sample) -> Any:
     """Returns the sum of squares that a least-squares fit leaves, along the last axis."""
     # Perfect fits must tie, or their rounding errors would be tested against each other.
     return np.maximum(np.square(values - values @ basis @ basis.T).sum(-1), 1e-12)

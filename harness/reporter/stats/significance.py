@@ -14,15 +14,15 @@ import scipy.stats
 from harness.reporter.stats.statistics import ByEnv, Contrast, Sample
 
 Sizes = tuple[tuple[int, int], ...]
-LEVEL, POWER, MOST_SEEDS = 0.05, 0.8, 1000
-_FEWEST_SHUFFLES = 10_000
-_NUMBERS_AT_A_TIME = 2_000_000
+LEVEL, POWER, MAX_SEEDS = 0.05, 0.8, 1000
+_MIN_PERMUTATIONS = 10_000
+_CHUNK_SIZE = 2_000_000
 
 
 def p_values(pairs: Sequence[tuple[ByEnv, ByEnv]]) -> Sample:
-    """Returns for each pair the share of relabellings within environments that set the means as far apart."""
+    """Returns for each pair the share of permutations within environments that set the means as far apart."""
     # Enough that the least p is well below what the correction asks for.
-    shuffles = max(_FEWEST_SHUFFLES, math.ceil(10 * len(pairs) / LEVEL))
+    permutations = max(_MIN_PERMUTATIONS, math.ceil(10 * len(pairs) / LEVEL))
     alike: dict[Sizes, list[int]] = defaultdict(list)
     for number, pair in enumerate(pairs):
         alike[tuple((len(first), len(second)) for first, second in zip(*pair, strict=True))].append(number)
@@ -32,13 +32,13 @@ def p_values(pairs: Sequence[tuple[ByEnv, ByEnv]]) -> Sample:
         weights = [np.repeat([1 / first, -1 / second], [first, second]) for first, second in sizes]
         # Rounding must not break a tie, or equal scores would seem to differ.
         observed = np.abs(np.concatenate(weights) @ scores) - 1e-12 * len(sizes) * np.abs(scores).max(0)
-        as_far, total = np.zeros(len(numbers)), 0
-        for relabelled in _relabellings(sizes, weights, shuffles):
-            as_far += (np.abs(relabelled @ scores) >= observed).sum(0)
-            total += len(relabelled)
-        found[numbers] = as_far / total
+        as_extreme, total = np.zeros(len(numbers)), 0
+        for permuted in _permutations(sizes, weights, permutations):
+            as_extreme += (np.abs(permuted @ scores) >= observed).sum(0)
+            total += len(permuted)
+        found[numbers] = as_extreme / total
         if any(first != second for first, second in sizes):
-            # With unequal counts, relabelling takes a wider spread on the smaller side for another mean.
+            # With unequal counts, permuting mistakes a larger variance on the smaller side for another mean.
             found[numbers] = np.fmax(found[numbers], [welch_p(difference(*pairs[number])) for number in numbers])
     return found
 
@@ -53,9 +53,9 @@ def welch_p(gap: Contrast) -> float:
     return 2 * float(scipy.stats.t.sf(abs(gap.estimate) / error, gap.degrees_of_freedom(gap.sizes)))
 
 
-def _relabellings(sizes: Sizes, weights: list[Sample], shuffles: int) -> Iterator[Sample]:
-    """Rows of weights: all that there are, or else the true one and so many at random."""
-    if math.prod(math.comb(first + second, first) for first, second in sizes) <= shuffles:
+def _permutations(sizes: Sizes, weights: list[Sample], permutations: int) -> Iterator[Sample]:
+    """Yields rows of weights: all that there are, or else the true one and so many at random."""
+    if math.prod(math.comb(first + second, first) for first, second in sizes) <= permutations:
         by_env = [
             [
                 np.where(np.isin(np.arange(first + second), chosen), 1 / first, -1 / second)
@@ -66,9 +66,9 @@ def _relabellings(sizes: Sizes, weights: list[Sample], shuffles: int) -> Iterato
         yield np.array([np.concatenate(row) for row in itertools.product(*by_env)])
         return
     yield np.concatenate(weights)[None]
-    rng, rows = np.random.default_rng(0), max(1, _NUMBERS_AT_A_TIME // sum(map(len, weights)))
-    for done in range(0, shuffles, rows):
-        yield np.hstack([rng.permuted(np.tile(row, (min(rows, shuffles - done), 1)), axis=1) for row in weights])
+    rng, rows = np.random.default_rng(0), max(1, _CHUNK_SIZE // sum(map(len, weights)))
+    for done in range(0, permutations, rows):
+        yield np.hstack([rng.permuted(np.tile(row, (min(rows, permutations - done), 1)), axis=1) for row in weights])
 
 
 def holm(p: Sample) -> Sample:
@@ -87,20 +87,20 @@ def probability_of_improvement(first: ByEnv, second: ByEnv) -> float:
     return float(np.mean(shares))
 
 
-def fewest_seeds(envs: int, comparisons: int, *, paired: bool = False) -> int:
+def minimum_seeds(envs: int, comparisons: int, *, paired: bool = False) -> int:
     """Returns the fewest seeds with which a variant that won every pair of runs would get a verdict."""
-    relabellings = (2**n if paired else math.comb(2 * n, n) ** envs for n in itertools.count(1))
-    return next(n for n, count in enumerate(relabellings, 1) if 2 * comparisons / count <= LEVEL)
+    permutations = (2**n if paired else math.comb(2 * n, n) ** envs for n in itertools.count(1))
+    return next(n for n, count in enumerate(permutations, 1) if 2 * comparisons / count <= LEVEL)
 
 
-def seeds_to_settle(gap: Contrast, comparisons: int, fewest: int) -> float:
+def seeds_needed(gap: Contrast, comparisons: int, fewest: int) -> float:
     """Returns the seeds for each variant and environment that give 80% power against a difference of the size seen.
 
-    Infinite past `MOST_SEEDS`, and NaN where a single run leaves the variance unknown.
+    Infinite past `MAX_SEEDS`, and NaN where a single run leaves the variance unknown.
     """
     if (at_hand := gap.sizes.min()) < 2:
         return math.nan
-    seeds = np.arange(max(at_hand + 1, fewest), MOST_SEEDS + 1)
+    seeds = np.arange(max(at_hand + 1, fewest), MAX_SEEDS + 1)
     t = scipy.stats.t(gap.degrees_of_freedom(seeds[:, None]))
     margin = (t.ppf(1 - LEVEL / comparisons / 2) + t.ppf(POWER)) * gap.standard_error(seeds[:, None])
     enough = margin < abs(gap.estimate)

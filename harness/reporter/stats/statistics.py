@@ -19,7 +19,7 @@ Interval = tuple[float, float, float]
 RESAMPLES, CONFIDENCE = 10_000, 0.95
 AGGREGATES = tuple(name + end for name in ("mean", "iqm", "median", "gap") for end in ("", "_low", "_high"))
 _TAIL = (1 - CONFIDENCE) / 2
-_NUMBERS_AT_A_TIME = 500_000
+_CHUNK_SIZE = 500_000
 
 
 class Contrast(NamedTuple):
@@ -46,7 +46,7 @@ class Contrast(NamedTuple):
         return np.sqrt((self.variances / sizes).sum(-1))
 
     def degrees_of_freedom(self, sizes: Any) -> Any:
-        """Returns Satterthwaite's degrees of freedom for samples of these sizes, or the fewest possible if none varies."""
+        """Returns Satterthwaite's degrees of freedom for these sample sizes, or the fewest if no sample varies."""
         if not (variances := self.variances / sizes).any():
             return sizes.min(-1) - 1
         return 1 / (np.square(variances / variances.sum(-1, keepdims=True)) / (sizes - 1)).sum(-1)
@@ -88,7 +88,7 @@ def _iqm(by_env: ByEnv, by_seed: bool) -> Interval:
     kept, fewest = _middle_half(by_env), min(map(len, by_env))
     if fewest < 2:
         return float(kept.mean()), math.nan, math.nan
-    rng, rows = np.random.default_rng(0), max(1, _NUMBERS_AT_A_TIME // sum(map(len, by_env)))
+    rng, rows = np.random.default_rng(0), max(1, _CHUNK_SIZE // sum(map(len, by_env)))
     resampled = []
     for done in range(0, RESAMPLES, rows):
         count = min(rows, RESAMPLES - done)
