@@ -46,6 +46,12 @@ def harness(capfd):
 
 
 @pytest.fixture
+def without_curves(monkeypatch):
+    """Reports leave out the four figures that all have, which take most of their time. Sections still draw theirs."""
+    monkeypatch.setattr("harness.reporter.report._figures", lambda runs, report: [{}] * 4)
+
+
+@pytest.fixture
 def start():
     """Starts a command in a process of its own."""
     started = []

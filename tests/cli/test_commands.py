@@ -77,7 +77,10 @@ def test_list_names_experiments_and_presets(harness):
     assert all(name in shown for name in [*built_in_experiments(), "ppo-paper"])
 
 
-@pytest.mark.parametrize("name", built_in_experiments())
+@pytest.mark.parametrize(
+    "name",  # two take seconds to render their first frames
+    [pytest.param(name, marks=[pytest.mark.matrix] * (name in ("maze", "racing"))) for name in built_in_experiments()],
+)
 def test_every_built_in_experiment_plans(harness, name):
     done = harness("show", name, *(["--envs", "Pong"] if "atari" in name else []))
     if "Mesa" in done.stderr:

@@ -4,9 +4,11 @@ import re
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from support import experiment_file
 
+from harness import load_experiment
 from harness.cli.arguments import parse
 from harness.executor.plan import make_plan
 
@@ -24,6 +26,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("harness ")]
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_the_tutorial_leads_to_a_tuned_latex_table(harness):
     page = ROOT / "docs/tutorial.md"
     Path("quadratic.py").write_text(blocks(page, "python")[0])
@@ -32,6 +35,8 @@ def test_the_tutorial_leads_to_a_tuned_latex_table(harness):
         done = harness(*command, *budget.split())
         assert done.returncode == 0, done.stderr
     assert "{quadratic, untuned} &" in Path("results/quadratic-tuned/table.tex").read_text()
+    winner = make_plan(load_experiment("results/quadratic-tuned/winner.py"), "again")
+    assert set(winner.trials) == set(pd.read_csv("results/quadratic-tuned/runs.csv")["key"])
 
 
 def test_every_command_parses():

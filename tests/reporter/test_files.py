@@ -27,6 +27,7 @@ def test_labels_stay_text_everywhere(harness):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex")
+@pytest.mark.usefixtures("without_curves")
 def test_the_latex_table_compiles():
     labels = [*ODD[:-1], "[x] λ=0.9 ~^#"]
     write_report(store({label: {"E": [n, n + 1]} for n, label in enumerate(labels)}, {"E": 0}), "study")
@@ -35,6 +36,7 @@ def test_the_latex_table_compiles():
     assert Path("paper.pdf").exists()
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_the_files_have_the_documented_columns_at_full_precision():
     report = write_report(store({"a": {"E": [1 / 3, 1]}}, {"E": 0}, published={"a": 0.82}), "study")
     runs, table = (pd.read_csv(report.folder / name) for name in ("runs.csv", "table.csv"))
@@ -45,6 +47,7 @@ def test_the_files_have_the_documented_columns_at_full_precision():
     assert dict(zip(report.normalized.header, report.normalized.rows[0], strict=True))["Published"] == "0.82"
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_settings_from_the_command_line_are_named():
     report = write_report(store({"a": {"E": [1, 2]}}, {"E": 0}, overrides=["gamma=0.5"]), "study")
     assert report.notes == ["Every variant ran with gamma=0.5, whatever its label says."]

@@ -138,6 +138,7 @@ def test_a_seed_that_drew_and_lacks_an_environment_is_named_and_left_out():
     assert any(note.startswith("b: ") and note.endswith("leaves out seed 1.") for note in report.notes)
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_under_ten_runs_are_shown_one_by_one(harness):
     ten = list(range(1, 11))
     assert report_of({"a": {"E": ten}}).sections == []

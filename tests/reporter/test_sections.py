@@ -44,6 +44,7 @@ def test_a_speed_up_is_of_time_to_the_score_and_a_run_that_never_reaches_it_coun
     assert (report.folder / "curves-by-seconds.png").exists()
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_interleaved_runs_only_project():
     table, report = speed_ups(one=[timed(1, "interleaved", 60)] * 2, many=[timed(16, "interleaved", 80)] * 2)
     many = table.loc[16, "interleaved"]
@@ -52,6 +53,7 @@ def test_interleaved_runs_only_project():
     assert report.notes[0].startswith("Workers were interleaved")
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_environments_that_disagree_are_shown_apart():
     envs = [EnvEntry(name=name, steps=100, anchor=digest(name), reference=5) for name in "EF"]
     scores = {
@@ -94,11 +96,13 @@ def methods(labels, rates):
         (["a", "b", "c", "d"], ["A3C (a)", "A3C (c)"]),
     ],
 )
+@pytest.mark.usefixtures("without_curves")
 def test_methods_that_differ_in_one_environment_are_kept_and_named_apart(labels, names):
     rows = methods(labels, [(1, 1), (1, 1), (1, 2), (1, 2)])
     assert rows == [[name, workers, 2] for name in names for workers in (1, 2)]
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_a_trial_that_two_variants_share_counts_once():
     speed_ups(one=[timed(1, "interleaved", 60)], two=[timed(2, "interleaved", 60)])
     manifest = (results := Results("results")).manifest("study")
@@ -113,6 +117,7 @@ def test_a_trial_that_two_variants_share_counts_once():
     ("crowding", "note", "cell"),
     [({"cores": 1}, "outnumbered the 1 cores", "too few cores"), ({"cpu_share": 0.5}, "too long", "busy in 1 of 1")],
 )
+@pytest.mark.usefixtures("without_curves")
 def test_nothing_is_measured_without_a_core_for_each_worker(crowding, note, cell):
     table, report = speed_ups(one=[timed(1, "processes", 40)], two=[timed(2, "processes", 20, **crowding)])
     assert pd.isna(table.loc[2, "processes"]["measured"])
@@ -121,6 +126,7 @@ def test_nothing_is_measured_without_a_core_for_each_worker(crowding, note, cell
 
 
 @pytest.mark.parametrize("reached_at", [10, 20])
+@pytest.mark.usefixtures("without_curves")
 def test_a_score_that_the_first_evaluation_had_is_pointed_out(reached_at):
     _, report = speed_ups(one=[timed(1, "processes", 40)], two=[timed(2, "processes", reached_at)])
     assert ("In 1 of 2 runs" in report.sections[0].caption) == (reached_at == 10)
@@ -142,6 +148,7 @@ def test_fixed_anchors_and_the_median_over_environments():
     assert "fixed anchors" in report.method
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_wins_by_both_metrics_with_ties():
     def played(last, throughout):
         return [{"score": last, "mean_return": throughout}]
@@ -154,6 +161,7 @@ def test_wins_by_both_metrics_with_ties():
     assert report.sections[0].table.rows == [["all of training", "1", "2", "0"], ["last 100 episodes", "2", "0", "1"]]
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_scores_are_set_against_the_drawn_setting():
     runs = [{"score": score, "drawn": {"learning_rate": 10.0**-score}} for score in (1, 2, 4)]
     report = write_report(store({"a": {"E": runs}}, {"E": 0}), "study")

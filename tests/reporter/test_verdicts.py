@@ -89,6 +89,7 @@ def test_the_seeds_to_settle_are_those_of_the_textbook():
     assert [significance.minimum_seeds(*size) for size in ((1, 1), (1, 10), (2, 1), (7, 10))] == [4, 6, 3, 2]
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_each_verdict_and_the_answer():
     def ended(*scores):
         return [{"score": score, "outcome": f"ended {score}"} for score in scores]
@@ -159,6 +160,7 @@ def test_the_methods_give_the_settings_of_other_algorithms_than_the_baselines():
     ) in build_report(results, Runs.load(results, "study")).methods
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_reports_describe_users_subclasses():
     def runs(name):
         return {"E": [{"score": score, "algorithm": {"class": name, "gamma": 0.9}} for score in (1, 2)]}

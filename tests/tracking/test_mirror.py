@@ -23,6 +23,7 @@ def sync(results):
     return client, {run.info.run_name: run for run in client.search_runs(ids)}
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_the_mirror_holds_each_run_once_and_follows_the_files():
     odd_metric = {"score": 3, "curves": {"return": [1, 3], "loss (a+b)": [None, 2]}}
     results = store({LABEL: {"E": [odd_metric, CRASHED]}}, {"E": 0}, folder="my results 100%?#é")
@@ -61,10 +62,11 @@ def test_a_store_that_never_answers_is_given_up_on(monkeypatch):
             mirror.finish()
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_a_broken_tracker_loses_no_result(harness, tmp_path, monkeypatch):
     (tmp_path / "broken.db").write_text("This is no database." * 100)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/broken.db")
-    done = harness("train", "ppo", "CartPole-v1", "--steps", 200, "--seeds", 1, "--name", "study")
+    done = harness("train", "ppo", "CartPole-v1", "--steps", 200, "--seeds", 1, "--jobs", 1, "--name", "study")
     assert done.returncode == 0
     assert "MLflow is not up to date" in done.stderr
     assert ",finished," in Path("results/study/runs.csv").read_text()

@@ -159,7 +159,8 @@ def test_the_report_the_question_and_the_candidates_follow_the_files(client):
     assert report_file(client, sync(results), "verdicts.csv").read_text() == "against b"
     assert active(client, experiment) == active(client, sync(results))
     change(results, studies=study(1), question="How?")
-    assert len(client.search_runs([sync(results)], "tags.state = 'complete'")) == 1
+    (candidate,) = client.search_runs([sync(results)], "tags.state = 'complete'")
+    assert client.get_run(candidate.data.tags["mlflow.parentRunId"]).info.run_name == "study of a"
     assert client.get_experiment(experiment).tags["mlflow.note.content"] == "How?"
 
     client.set_experiment_tag(experiment, "mlflow.note.content", "My own notes")

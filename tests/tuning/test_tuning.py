@@ -113,6 +113,7 @@ def test_candidates_that_differ_in_floats_share_one_build(monkeypatch):
     assert set(Path("cache").rglob("*.so")) == built != set()
 
 
+@pytest.mark.matrix  # the tutorial's test runs the command too, without MLflow
 def test_tune_gives_a_table_of_unseen_seeds_a_file_and_nested_runs(harness):
     source = """
         from typing import Annotated
