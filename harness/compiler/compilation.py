@@ -12,6 +12,7 @@ from harness.compiler.arguments import Arguments
 from harness.compiler.codegen.executable import Executable
 from harness.compiler.codegen.fusion import fuse
 from harness.compiler.codegen.source import generate
+from harness.compiler.generators import position_of, state_memory
 from harness.compiler.guards.kinds import Guards, TensorGuard
 from harness.compiler.guards.reads import Reads
 from harness.compiler.ir import UncompilableError
@@ -41,6 +42,7 @@ class Compilation:
     ) -> None:
         self._function, self._floats = function, arguments.floats
         self._operations: list[Any] | None = None
+        self._generators: list[torch.Generator] = []
         self._inputs = _copies(inputs_of(arguments))
         numbers = self._inputs[-1].unbind()[:-1]
         self.arithmetic = FloatArithmetic(numbers if floats_vary else ())
@@ -106,6 +108,7 @@ class Compilation:
             if len(effects.written) > len(self.executable.state):
                 raise UncompilableError("it writes to a tensor that its compiled form leaves alone")
             self._operations = self._operations or effects.operations
+            self._generators = list(effects.generators.values())
             return self._samples(result)
         finally:
             effects.undo()
@@ -122,8 +125,11 @@ class Compilation:
 
     def _samples(self, result: Any) -> list[Tensor]:
         """Of a large tensor, evenly spaced elements stand for the whole, which would take as much memory again."""
-        vectors = [tensor.detach().flatten() for tensor in (*tensors_in(result), *self.executable.state)]
-        return [vector[:: len(vector) // _MAX_COMPARED | 1].to(torch.float64, copy=True) for vector in vectors]
+        of_generators = {state_memory(generator).data_ptr() for generator in self._generators}
+        state = [memory for memory in self.executable.state if memory.data_ptr() not in of_generators]
+        vectors = [tensor.detach().flatten() for tensor in (*tensors_in(result), *state)]
+        samples = [vector[:: len(vector) // _MAX_COMPARED | 1].to(torch.float64, copy=True) for vector in vectors]
+        return samples + [position_of(generator) for generator in self._generators]
 
 
 def inputs_of(arguments: Arguments) -> list[Tensor]:
@@ -144,6 +150,10 @@ def _are_close(expected: list[Tensor], actual: list[Tensor], nudged: list[Tensor
     if [tensor.shape for tensor in expected] != [tensor.shape for tensor in actual]:
         return False
     for wanted, found, other in zip(expected, actual, nudged, strict=True):
+        if not wanted.is_floating_point():  # a generator's position
+            if not found.equal(wanted):
+                return False
+            continue
         room = 1e-2 * wanted.norm() + 1e-4 + 10 * (other - wanted).norm().nan_to_num(math.inf)
         if wanted.isfinite().all() and not (found - wanted).norm() <= room:
             return False

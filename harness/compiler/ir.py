@@ -1,4 +1,4 @@
-"""The recorded program: loops and matrix products over strided views of blocks of memory."""
+"""The recorded program: loops and calls of kernels over strided views of blocks of memory."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -73,11 +73,21 @@ class Loop:
     out: View
     inputs: tuple[View, ...]
 
+    @property
+    def outs(self) -> tuple[View, ...]:
+        return (self.out,)
+
 
 @dataclass(frozen=True)
-class Product:
-    out: View
-    inputs: tuple[View, View]
+class Call:
+    """One C++ statement, such as a matrix product. `{0}`, `{1}` ... in it stand for the addresses of its views.
+
+    The outputs come first. One without outputs is a check, which is kept for the error that it may report.
+    """
+
+    line: str
+    outs: tuple[View, ...]
+    inputs: tuple[View, ...] = ()
 
 
-Statement = Loop | Product
+Statement = Loop | Call

@@ -205,12 +205,15 @@ class Program:
 
         result, self.cost = effects.run(call), effects.cost
         obstacle = reads.obstacle or effects.obstacle
+        if effects.generators.keys() - reads.generators:
+            obstacle = obstacle or UncompilableError("it draws from a generator that it makes itself")
         if not all(layout.holds() for layout in layouts):
             obstacle = obstacle or UncompilableError("it changes a tensor that it takes as an argument")
         if not obstacle and (obstacle := reads.changed()) and not self._has_changed_state:
             self._has_changed_state = True  # perhaps it only made something on first use
             return None, result
-        if not (effects.written or effects.takes_gradient) and any(tensor.grad_fn for tensor in tensors_in(result)):
+        is_update = len(effects.written) > len(effects.generators) or effects.takes_gradient
+        if not is_update and any(tensor.grad_fn for tensor in tensors_in(result)):
             reason = "its result requires a gradient; if none is to be taken, detach it or use `torch.no_grad()`"
             obstacle = obstacle or UncompilableError(reason)
         if obstacle:

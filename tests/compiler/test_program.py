@@ -209,10 +209,9 @@ def counting():
     [
         (lambda x: x if x.sum() > 0 else -x, "reads a tensor's value"),
         (lambda x: torch.from_numpy(x.numpy() * 2), "reads a tensor's value"),
-        (lambda x: x + torch.randn(3), "draws random numbers"),
         (lambda x: x * (random.random() < 2), "draws random numbers in Python"),
         (lambda x: x[x > 0], "indexes by a mask"),
-        (lambda x: x.sort().values, "the operation `sort`"),
+        (lambda x: x.cummax(0).values, "the operation `cummax`"),
         (lambda x: x.add_(1), "writes to a tensor that it takes"),
         (counting(), "changes Python state, `calls`"),
     ],

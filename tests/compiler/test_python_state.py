@@ -307,12 +307,12 @@ def a_counter():
 
 def a_log_and_then_an_operation_that_is_lacking():
     log, total = [], torch.zeros(3)
-    return lambda x: log.append(total.add_(x[0]).sum()) or x.sort().values, lambda: (log, total)
+    return lambda x: log.append(total.add_(x[0]).sum()) or x.cummax(0).values, lambda: (log, total)
 
 
 def a_tensor_and_then_an_operation_that_is_lacking():
     total = torch.zeros(3)
-    return lambda x: total.add_(x[0]).sort().values, lambda: total
+    return lambda x: total.add_(x[0]).cummax(0).values, lambda: total
 
 
 def an_iterator():
@@ -337,7 +337,7 @@ def pythons_generator():
 
 def torchs_generator():
     torch.manual_seed(0)
-    return lambda x: nn.functional.dropout(x), lambda: torch.rand(1)
+    return lambda x: x * torch.rand(1, generator=torch.Generator()), lambda: torch.rand(1)
 
 
 def backward():

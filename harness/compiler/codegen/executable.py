@@ -13,8 +13,6 @@ from harness.compiler.codegen.source import Source
 from harness.compiler.ir import UncompilableError
 from harness.compiler.tracing.recording import Recording
 
-_ERRORS = (IndexError, "An index is out of range"), (RuntimeError, "An integer is divided by zero")
-
 
 class Executable:
     """What was recorded on `inputs`, for any contiguous inputs of the same shapes and types."""
@@ -30,7 +28,7 @@ class Executable:
         self._slots = [addresses.index(c.data_ptr()) if c.data_ptr() in addresses else None for c in inputs]
         scratch = ctypes.addressof(ctypes.c_char.from_buffer(self._scratch))
         self._blocks = (ctypes.c_void_p * (len(addresses) + 1))(*addresses, scratch)
-        self._results = recording.results
+        self._results, self._errors = recording.results, recording.errors
         self._run = build(source.text).run
         self.entry_point = ctypes.cast(self._run, ctypes.c_void_p).value or 0, ctypes.addressof(self._blocks)
         """The addresses of `int run(char **blocks)` and of its argument."""
@@ -56,7 +54,7 @@ class Executable:
 
     def error(self, status: int) -> Exception:
         """The error that `run` reported by returning this status."""
-        kind, cause = _ERRORS[status - 1]
+        kind, cause = self._errors[status - 1]
         return kind(f"{cause} in a compiled function; the eager engine will show where.")
 
 

@@ -7,7 +7,7 @@ from harness.compiler.ir import Block, Loop, Statement, View
 
 @dataclass
 class Group:
-    """Statements that become one C++ function: one product, one indexed loop, or any number of other loops."""
+    """Statements that become one C++ function: one call, one indexed loop, or any number of other loops."""
 
     statements: list[Statement] = field(default_factory=list)
     views: dict[Block, set[View]] = field(default_factory=dict)
@@ -15,19 +15,19 @@ class Group:
 
     def add(self, statement: Statement) -> None:
         self.statements.append(statement)
-        self.written.add(statement.out.block)
-        for view in (statement.out, *statement.inputs):
+        self.written.update(view.block for view in statement.outs)
+        for view in (*statement.outs, *statement.inputs):
             self.views.setdefault(view.block, set()).add(view)
 
     def clashes(self, statement: Statement) -> list[View]:
         """The statement's views that order it after this group: one of the two writes what the other uses."""
         reads = [view for view in statement.inputs if view.block in self.written]
-        return [*reads, statement.out] if statement.out.block in self.views else reads
+        return reads + [view for view in statement.outs if view.block in self.views]
 
     def accepts(self, statement: Statement) -> bool:
         """Whether each element of the statement needs only the same element of the group."""
         first = self.statements[0]
-        if not (_fusable(first) and _fusable(statement)) or first.out.shape != statement.out.shape:
+        if not (_fusable(first) and _fusable(statement)) or first.outs[0].shape != statement.outs[0].shape:
             return False
         # A stride of 0 on a written view marks a sum, which is whole only when its loop has ended.
         return all(self.views[view.block] == {view} and 0 not in view.strides for view in self.clashes(statement))
@@ -53,7 +53,7 @@ def _needed(statements: list[Statement]) -> list[Statement]:
     read: set[Block] = set()
     needed = []
     for statement in reversed(statements):
-        if statement.out.block.external or statement.out.block in read:
+        if not statement.outs or any(view.block.external or view.block in read for view in statement.outs):
             read.update(view.block for view in statement.inputs)
             needed.append(statement)
     return needed[::-1]

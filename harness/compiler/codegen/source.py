@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.compiler.codegen.fusion import Group
-from harness.compiler.ir import Block, Loop, Product, View
+from harness.compiler.ir import Block, Call, Loop, View
 
-_HEADER = Path(__file__).with_name("kernels.h")
+_HEADERS = [Path(__file__).with_name(f"{name}.h") for name in ("basics", "elementwise", "rows", "products", "random")]
 ALIGNMENT = 64
 
 
@@ -36,18 +36,16 @@ def generate(groups: list[Group]) -> Source:
     calls = []
     for group in groups:
         first = group.statements[0]
-        if isinstance(first, Product):
-            views = (*first.inputs, first.out)
-            (rows, inner), columns = first.inputs[0].shape, first.out.shape[1]
-            sizes = ", ".join(map(str, (rows, columns, inner, *(s for view in views for s in view.strides))))
-            pointers = ", ".join(f"(float *){addresses[view.block]} + {view.offset}" for view in views)
-            calls.append(f"product<{sizes}>({pointers});")
+        if isinstance(first, Call):
+            views = (*first.outs, *first.inputs)
+            pointers = (f"(({view.block.c_type} *){addresses[view.block]} + {view.offset})" for view in views)
+            calls.append(f"{first.line.format(*pointers)};")
         else:
             blocks = [block for block in group.views if block not in in_registers]
             name = functions.setdefault(_loop_function(group, blocks), f"loop{len(functions)}")
             calls.append(f"{name}({', '.join(f'({block.c_type} *){addresses[block]}' for block in blocks)});")
     lines = [
-        _HEADER.read_text(),
+        *map(Path.read_text, _HEADERS),
         *(f"NOINLINE void {name}{definition}" for definition, name in functions.items()),
         'extern "C" int run(char **blocks) {\nstatus = 0;',
         *calls,
@@ -57,7 +55,7 @@ def generate(groups: list[Group]) -> Source:
 
 
 def _is_local(block: Block, group: Group) -> bool:
-    writers = [statement for statement in group.statements if statement.out.block is block]
+    writers = [statement for statement in group.statements if any(out.block is block for out in statement.outs)]
     only_maps = all(isinstance(writer, Loop) and writer.kind == "map" for writer in writers)
     return not block.external and bool(writers) and only_maps and len(group.views[block]) == 1
 

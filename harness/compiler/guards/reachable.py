@@ -38,6 +38,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness.compiler.generators import DRAWS_IN_PYTHON, address_of
 from harness.compiler.guards import kinds
 from harness.compiler.guards.bytecode import WHOLE
 from harness.compiler.guards.kinds import Guard
@@ -80,7 +81,8 @@ _CONSTANTS = (
     *(np.generic, np.dtype, torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo),
     *(GenericAlias, UnionType, GetSetDescriptorType, MemberDescriptorType, _NATIVE_METHODS),
 )
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator, torch.Generator)
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+_GENERATOR_METHODS = {name for name, value in vars(torch.Generator).items() if isinstance(value, MethodDescriptorType)}
 _COLLECTIONS = (dict, list, set, deque, array, bytearray)
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 _HOOKS = re.compile("(_global)?_(forward|backward)(_pre)?_hooks")
@@ -129,6 +131,8 @@ class _Owner:
 class Reachable:
     def __init__(self) -> None:
         self.guards: dict[Guard, Path] = {}
+        self.generators = {address_of(torch.default_generator)}
+        """The addresses of torch's generators that were there before the call."""
         self._seen: dict[Any, Any] = {}  # holds each, so that its id is not reused
         self._absent: dict[int, kinds.AbsenceGuard] = {}
         self._owners: dict[int, _Owner] = {}
@@ -191,12 +195,19 @@ class Reachable:
             self._item(_Namespace(value, can_hide=True), key, path.at(key), WHOLE)
         elif not isinstance(value, _CONSTANTS) and self._is_new(id(value), value):
             if isinstance(value, _GENERATORS):
-                raise UncompilableError("it draws random numbers in Python; pass them in as an argument")
-            if isinstance(value, ModuleType | type):
+                raise UncompilableError(DRAWS_IN_PYTHON)
+            if isinstance(value, torch.Generator):
+                self._reach_generator(value, path)
+            elif isinstance(value, ModuleType | type):
                 self._own(value, path)
             elif not self._reach_callable(value, path):
                 self._reach_contents(value, path)
                 self._own(value, path)
+
+    def _reach_generator(self, generator: torch.Generator, path: Path) -> None:
+        """Its state is memory that draws write to. Only its methods could change that unseen."""
+        self.generators.add(address_of(generator))
+        self._adopt(_Owner(generator, path, []))
 
     def _is_new(self, identity: Any, value: Any) -> bool:
         if identity in self._seen:
@@ -219,6 +230,8 @@ class Reachable:
                 # torch's operators have no module of their own.
                 if not is_stateless(getattr(value, "__module__", None) or "torch"):
                     raise UncompilableError(f"it calls `{path.text}`, whose effects cannot be followed")
+            case BuiltinFunctionType() if isinstance(value.__self__, torch.Generator):
+                raise UncompilableError(f"it calls `{path.text}`, whose effects cannot be followed")
             case BuiltinFunctionType() | MethodWrapperType():
                 if type(value.__self__).__module__ != "pybind11_builtins" and not is_stateless(value.__module__):
                     self.reach(value.__self__, path)
@@ -301,11 +314,14 @@ class Reachable:
                 # Python calls these without naming them.
                 self._reach_all((method for name, method in vars(kind).items() if _is_special(name, method)), path)
         if namespaces:
-            self._owners[id(value)] = owner = _Owner(value, path, namespaces)
-            for name, key, by_library in list(self._attributes):
-                self._attribute(owner, name, key, by_library=by_library)
-            if self._is_open:
-                self._open(owner)
+            self._adopt(_Owner(value, path, namespaces))
+
+    def _adopt(self, owner: _Owner) -> None:
+        self._owners[id(owner.value)] = owner
+        for name, key, by_library in list(self._attributes):
+            self._attribute(owner, name, key, by_library=by_library)
+        if self._is_open:
+            self._open(owner)
 
     def _open(self, owner: _Owner) -> None:
         for variables, is_library, _ in owner.namespaces:
@@ -320,6 +336,8 @@ class Reachable:
             return
         owner.used.add((name, key))
         value, path = owner.value, owner.path.then(name)
+        if isinstance(value, torch.Generator) and name in _GENERATOR_METHODS:
+            raise UncompilableError(f"it calls `{path.text}`, whose effects cannot be followed")
         if isinstance(value, Tensor):
             if name in ("grad", "backward") and value.requires_grad:
                 self._slot(value, "grad", Path(f"{owner.path.text}.grad", (*owner.path.names, "grad", "backward")))

@@ -60,6 +60,10 @@ class Reads:
     def guards(self) -> list[Guard]:
         return list(self._reachable.guards)
 
+    @property
+    def generators(self) -> set[int]:
+        return self._reachable.generators
+
     def changed(self) -> UncompilableError | None:
         """The objection to the function, if anything is no longer as it was when the call began."""
         for guard in self._reachable.guards:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 _FROM_MATH_H = (
-    "acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor lgamma log log10 log1p log2"
+    "acos acosh asin asinh atan atanh ceil cos cosh digamma erf erfc exp exp2 expm1 floor lgamma log log10 log1p log2"
 )
 
 ARITHMETIC = {
@@ -15,6 +15,7 @@ ARITHMETIC = {
     **dict.fromkeys(["full", "full_like", "new_full"], "{fill_value}"),
     "abs": "abs_({self})",
     "add": "{self} + {alpha} * {other}",
+    "atan2": "atan2_({self}, {other})",
     "bitwise_and": "{self} & {other}",
     "bitwise_or": "{self} | {other}",
     "bitwise_xor": "{self} ^ {other}",
@@ -79,6 +80,8 @@ def expression(name: str, arguments: dict[str, Any]) -> str | None:
             return raised if arguments["max"] is None else f"min_({raised}, {{max}})"
         case "round":
             return None if arguments.get("decimals") else "nearbyint_({self})"
+        case "polygamma":
+            return {0: "digamma_({self})", 1: "trigamma_({self})"}.get(arguments["n"])
         case "bitwise_not":
             return "not_({self})"
     return ARITHMETIC.get(name) or PREDICATES.get(name)

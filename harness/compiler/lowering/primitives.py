@@ -9,124 +9,132 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.multiprocessing.reductions import StorageWeakRef
 
-from harness.compiler.ir import C_TYPES, Block, Loop, Product, Statement, UncompilableError, View, memory_of
+from harness.compiler.ir import C_TYPES, UncompilableError, View
 from harness.compiler.lowering import elementwise
+from harness.compiler.lowering.draws import DRAWS
+from harness.compiler.lowering.statements import Arguments, Statements, pinned, scratch_like
 
-Arguments = dict[str, Any]
+Rule = Callable[..., None]
+"""`rule(statements, arguments, *outs)` writes an operation down, given the views of its results."""
+
 _LONG_SUM = 1 << 13
 """Beyond so many terms in turn, float32 can lose its fifth digit, where torch's pairwise sum does not."""
-_UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted"}
+_UNFILLED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted")
 
 
-class Lowering:
-    """Collects statements. It holds on to external tensors only, or it would take many times a call's memory."""
+def rule(name: str, arguments: Arguments, *, in_place: bool) -> Rule | None:
+    """The operation's rule, or None if it is not a primitive with these arguments."""
+    if line := elementwise.expression(name, arguments):
+        return functools.partial(_map, line, name in elementwise.PREDICATES)
+    if name in ("mm", "bmm") and arguments["self"].dtype != torch.float32:
+        return None
+    if name in ("normal", "bernoulli") and (not in_place or isinstance(arguments.get("p"), Tensor)):
+        return None
+    if name == "scatter" and "reduce" in arguments:
+        return None
+    return _RULES.get(name)
 
-    def __init__(self) -> None:
-        self.statements: list[Statement] = []
-        self._external: dict[int, Block] = {}
-        self._intermediate: dict[StorageWeakRef, Block] = {}
 
-    def view(self, tensor: Tensor, *, fresh: bool = False) -> View:
-        if tensor.dtype not in C_TYPES or tensor.device.type != "cpu" or tensor.numel() == 0:
-            raise UncompilableError(
-                f"it uses a {tensor.dtype} tensor of shape {tuple(tensor.shape)} on {tensor.device}"
-            )
-        storage = tensor.untyped_storage()
-        block = self._intermediate.get(StorageWeakRef(storage)) or self._external.get(storage.data_ptr())
-        if block is None and fresh:
-            block = self._intermediate[StorageWeakRef(storage)] = Block(tensor.dtype, storage.nbytes())
-        elif block is None:
-            block = self._external[storage.data_ptr()] = Block(tensor.dtype, storage.nbytes(), memory_of(tensor))
-        if block.dtype != tensor.dtype:
-            raise UncompilableError("it reads one piece of memory as two types")
-        return View(block, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
+def _map(line: str, is_predicate: bool, statements: Statements, arguments: Arguments, out: View) -> None:
+    used = {name: arguments[name] for _, name, _, _ in string.Formatter().parse(line) if name}
+    working = out.block.dtype
+    if is_predicate:
+        working = torch.result_type(arguments["self"], arguments["other" if "other" in arguments else "self"])
+    inputs: list[View] = []
+    spelled = {}
+    for name, value in used.items():
+        term = f"{{{len(inputs)}}}" if isinstance(value, Tensor) else elementwise.literal(value)
+        spelled[name] = f"{C_TYPES[working]}({term})"
+        if isinstance(value, Tensor):
+            inputs.append(statements.view(value))
+    statements.map(line.format(**spelled), out, *inputs)
 
-    def rule(self, name: str, arguments: Arguments) -> Callable[[View], None] | None:
-        """What writes this operation down, given its result. None if it is not a primitive."""
-        if name in _UNFILLED:
-            return lambda out: None
-        if line := elementwise.expression(name, arguments):
-            return functools.partial(self._map, line, name in elementwise.PREDICATES, arguments)
-        if name == "mm" and arguments["self"].dtype == torch.float32:
-            left, right = self.view(arguments["self"]), self.view(arguments["mat2"])
-            return lambda out: self.statements.append(Product(out, (left, right)))
-        if name in ("argmax", "argmin"):
-            return functools.partial(self._locate, name, arguments)
-        if name in ("cumsum", "cumprod") and arguments["self"].dim():
-            return functools.partial(self._scan, name, arguments)
-        if name in ("scatter", "scatter_add") and "reduce" not in arguments:
-            return functools.partial(self._scatter, "+=" if name == "scatter_add" else "=", arguments)
-        others = {"sum": self._sum, "gather": self._gather, "arange": self._arange}
-        return functools.partial(others[name], arguments) if name in others else None
 
-    def copy(self, source: View, out: View) -> None:
-        self._loop("map", "{0}", out.shape, out, source)
+def _product(statements: Statements, arguments: Arguments, out: View) -> None:
+    """Of two matrices, or of two batches of them."""
+    left, right = statements.view(arguments["self"]), statements.view(arguments["mat2"])
+    sizes = (*out.shape[-2:], left.shape[-1], *left.strides[-2:], *right.strides[-2:], *out.strides[-2:])
+    kernel = f"product<{', '.join(map(str, sizes))}>"
+    line = f"{kernel}({{1}}, {{2}}, {{0}})"
+    if len(out.shape) == 3:
+        starts = f"{{1}} + i * {left.strides[0]}, {{2}} + i * {right.strides[0]}, {{0}} + i * {out.strides[0]}"
+        line = f"for (long i = 0; i < {out.shape[0]}; i++) {kernel}({starts})"
+    statements.call(line, (out,), left, right)
 
-    def _loop(self, kind: Any, line: str, shape: tuple[int, ...], out: View, *inputs: View) -> None:
-        self.statements.append(Loop(kind, line, out.over(shape), tuple(view.over(shape) for view in inputs)))
 
-    def _map(self, line: str, is_predicate: bool, arguments: Arguments, out: View) -> None:
-        used = {name: arguments[name] for _, name, _, _ in string.Formatter().parse(line) if name}
-        working = out.block.dtype
-        if is_predicate:
-            working = torch.result_type(arguments["self"], arguments["other" if "other" in arguments else "self"])
-        inputs: list[View] = []
-        spelled = {}
-        for name, value in used.items():
-            term = f"{{{len(inputs)}}}" if isinstance(value, Tensor) else elementwise.literal(value)
-            spelled[name] = f"{C_TYPES[working]}({term})"
-            if isinstance(value, Tensor):
-                inputs.append(self.view(value))
-        self._loop("map", line.format(**spelled), out.shape, out, *inputs)
+def _sum(statements: Statements, arguments: Arguments, out: View) -> None:
+    source = statements.view(arguments["self"])
+    axes = arguments.get("dim") or range(len(source.shape))
+    total = out
+    if out.block.dtype == torch.float32 and _terms_in_turn(source, axes) > _LONG_SUM:
+        total = scratch_like(out, torch.float64)
+    statements.map("0", total)
+    line = f"{out.block.c_type}({{0}})"
+    statements.loop("sum", line, source.shape, _with_axes(total, axes, len(source.shape)), source)
+    statements.copy(total, out)
 
-    def _sum(self, arguments: Arguments, out: View) -> None:
-        source = self.view(arguments["self"])
-        axes = arguments.get("dim") or range(len(source.shape))
-        total = out
-        if out.block.dtype == torch.float32 and _terms_in_turn(source, axes) > _LONG_SUM:
-            total = replace(out, block=Block(torch.float64, 2 * out.block.nbytes))
-        self._loop("map", "0", out.shape, total)
-        self._loop(
-            "sum", f"{out.block.c_type}({{0}})", source.shape, _with_axes(total, axes, len(source.shape)), source
-        )
-        if total is not out:
-            self.copy(total, out)
 
-    def _locate(self, name: str, arguments: Arguments, out: View) -> None:
-        source, axis = self.view(arguments["self"]), arguments["dim"]
-        if axis is None and len(source.shape) != 1:
-            raise UncompilableError(f"it takes the {name} over several axes")
-        axis = axis or 0
-        out = _with_axes(out, [axis], len(source.shape))
-        line = f"{{out}} = {name}(&{{0}}, {source.shape[axis]}, {source.strides[axis]})"
-        self._loop("indexed", line, out.shape, out, _pinned(source, axis, out.shape))
+def _locate(name: str, statements: Statements, arguments: Arguments, out: View) -> None:
+    source, axis = statements.view(arguments["self"]), arguments["dim"]
+    if axis is None and len(source.shape) != 1:
+        raise UncompilableError(f"it takes the {name} over several axes")
+    axis = axis or 0
+    out = _with_axes(out, [axis], len(source.shape))
+    line = f"{{out}} = {name}(&{{0}}, {source.shape[axis]}, {source.strides[axis]})"
+    statements.loop("indexed", line, out.shape, out, pinned(source, axis, out.shape))
 
-    def _scan(self, name: str, arguments: Arguments, out: View) -> None:
-        source, axis = self.view(arguments["self"]), arguments["dim"] % len(out.shape)
-        line = f"{name}(&{{out}}, {out.strides[axis]}, &{{0}}, {source.shape[axis]}, {source.strides[axis]})"
-        shape = (*out.shape[:axis], 1, *out.shape[axis + 1 :])
-        self._loop("indexed", line, shape, _pinned(out, axis, shape), _pinned(source, axis, shape))
 
-    def _gather(self, arguments: Arguments, out: View) -> None:
-        source, index, axis = self.view(arguments["self"]), self.view(arguments["index"]), arguments["dim"]
-        line = f"{{out}} = {_element('{0}', source, axis)}"
-        self._loop("indexed", line, out.shape, out, _pinned(source, axis, out.shape), index)
+def _along(statements: Statements, line: str, axis: int, out: View, source: View) -> None:
+    """Runs the line once for the start of each run of elements along the axis."""
+    shape = tuple(1 if other == axis % len(out.shape) else size for other, size in enumerate(out.shape))
+    statements.loop("indexed", line, shape, pinned(out, axis, shape), pinned(source, axis, shape))
 
-    def _scatter(self, operator: str, arguments: Arguments, out: View) -> None:
-        index, axis = self.view(arguments["index"]), arguments["dim"]
-        self.copy(self.view(arguments["self"]), out)
-        if "src" in arguments:
-            value, source = "{0}", replace(self.view(arguments["src"]), shape=index.shape)
-        else:
-            value, source = elementwise.literal(arguments["value"]), index
-        line = f"{_element('{out}', out, axis)} {operator} {value}"
-        self._loop("indexed", line, index.shape, _pinned(out, axis, index.shape), source, index)
 
-    def _arange(self, arguments: Arguments, out: View) -> None:
-        bounds = arguments.get("start", 0), arguments["end"], arguments.get("step") or 1
-        self.copy(self.view(torch.arange(*bounds, dtype=out.block.dtype)), out)
+def _scan(name: str, statements: Statements, arguments: Arguments, out: View) -> None:
+    source, axis = statements.view(arguments["self"]), arguments["dim"]
+    line = f"{name}(&{{out}}, {out.strides[axis]}, &{{0}}, {source.shape[axis]}, {source.strides[axis]})"
+    _along(statements, line, axis, out, source)
+
+
+def _sort(statements: Statements, arguments: Arguments, values: View, indices: View) -> None:
+    source, axis = statements.view(arguments["self"]), arguments["dim"]
+    sizes = source.shape[axis], source.strides[axis], indices.strides[axis], int(arguments["descending"])
+    _along(statements, f"argsort<{', '.join(map(str, sizes))}>(&{{out}}, &{{0}})", axis, indices, source)
+    _take(statements, source, axis, indices, values)
+
+
+def _gather(statements: Statements, arguments: Arguments, out: View) -> None:
+    _take(statements, statements.view(arguments["self"]), arguments["dim"], statements.view(arguments["index"]), out)
+
+
+def _take(statements: Statements, source: View, axis: int, index: View, out: View) -> None:
+    line = f"{{out}} = {_element('{0}', source, axis)}"
+    statements.loop("indexed", line, out.shape, out, pinned(source, axis, out.shape), index)
+
+
+def _scatter(operator: str, statements: Statements, arguments: Arguments, out: View) -> None:
+    index, axis = statements.view(arguments["index"]), arguments["dim"]
+    statements.copy(statements.view(arguments["self"]), out)
+    if "src" in arguments:
+        value, source = "{0}", replace(statements.view(arguments["src"]), shape=index.shape)
+    else:
+        value, source = elementwise.literal(arguments["value"]), index
+    line = f"{_element('{out}', out, axis)} {operator} {value}"
+    statements.loop("indexed", line, index.shape, pinned(out, axis, index.shape), source, index)
+
+
+def _flip(statements: Statements, arguments: Arguments, out: View) -> None:
+    source = statements.view(arguments["self"])
+    offset, strides = source.offset, list(source.strides)
+    for axis in arguments["dims"] if strides else ():
+        offset, strides[axis] = offset + (source.shape[axis] - 1) * strides[axis], -strides[axis]
+    statements.copy(replace(source, offset=offset, strides=tuple(strides)), out)
+
+
+def _assert(statements: Statements, arguments: Arguments) -> None:
+    message = (arguments.get("assert_msg") or "An assertion fails").rstrip(".")
+    statements.require(statements.view(arguments["self"]), (RuntimeError, message))
 
 
 def _terms_in_turn(source: View, axes: Any) -> float:
@@ -146,12 +154,21 @@ def _with_axes(reduced: View, axes: Any, rank: int) -> View:
     return replace(reduced, shape=tuple(shape), strides=tuple(strides))
 
 
-def _pinned(view: View, axis: int, shape: tuple[int, ...]) -> View:
-    """Stays at the start of one axis, for an index to count from."""
-    strides = list(view.strides)
-    strides[axis] = 0
-    return replace(view, shape=shape, strides=tuple(strides))
-
-
 def _element(start: str, view: View, axis: int) -> str:
     return f"(&{start})[checked({{1}}, {view.shape[axis]}) * {view.strides[axis]}]"
+
+
+_RULES: dict[str, Rule] = {
+    **DRAWS,
+    **dict.fromkeys(_UNFILLED, lambda statements, arguments, out: None),
+    **dict.fromkeys(["mm", "bmm"], _product),
+    **{name: functools.partial(_locate, name) for name in ("argmax", "argmin")},
+    **{name: functools.partial(_scan, name) for name in ("cumsum", "cumprod")},
+    "_assert_async": _assert,
+    "flip": _flip,
+    "gather": _gather,
+    "scatter": functools.partial(_scatter, "="),
+    "scatter_add": functools.partial(_scatter, "+="),
+    "sort": _sort,
+    "sum": _sum,
+}

@@ -14,10 +14,21 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 
+from harness.compiler.generators import DRAWS_IN_PYTHON, address_of, generator_of, state_memory
 from harness.compiler.ir import UncompilableError, memory_of
 from harness.compiler.lines import passed_on, users_line
 from harness.compiler.tracing.cost import Cost
-from harness.compiler.tracing.recording import READS_A_VALUE, VALUE_READERS, DispatchMode, leaves_torch, tensors_in
+from harness.compiler.tracing.recording import (
+    READS_A_VALUE,
+    UNDECLARED_VIEWS,
+    VALUE_READERS,
+    DispatchMode,
+    is_random,
+    leaves_torch,
+    named_arguments,
+    tensors_in,
+)
+from harness.compiler.tracing.validation import validation_error
 
 NOT_THE_SAME = "it does not do the same on every call, though nothing that it is known to read has changed"
 
@@ -35,6 +46,9 @@ class Effects:
         self.operations: list[Any] = []
         self.written: dict[int, tuple[Tensor, Tensor]] = {}
         """By address, each piece of memory that was there before the call and that it wrote to, and a copy of it."""
+        self.generators: dict[int, torch.Generator] = {}
+        """By address, those that it drew from."""
+        self._default_state = b""
         self.takes_gradient = self.checks_values = False
         self._inputs, self._input_count, self._expected = inputs, 0, expected
         self._numbers: dict[StorageWeakRef, int] = {}
@@ -43,10 +57,12 @@ class Effects:
     def run(self, call: Callable[[], Any]) -> Any:
         self.attempt(self._number, self._inputs)
         self._input_count, generators = len(self._numbers), _generator_states()
+        self._default_state = _default_state()
         with _FunctionWatcher(self), _OperationWatcher(self):
             result = call()
         if _generator_states() != generators:
-            self.refuse("it draws random numbers in Python; pass them in as an argument", None)
+            self.refuse(DRAWS_IN_PYTHON, None)
+        self.attempt(self._check_default_generator, is_inside=False)
         # The last entry is for results that no operation made, and for a call that stops short.
         self.attempt(lambda: self._log(("return", self._spell(tensors_in(result)))), is_inside=False)
         return result
@@ -60,10 +76,10 @@ class Effects:
         self.obstacle = self.obstacle or UncompilableError(reason, line)
 
     def before_operation(self, operation: "_Operation", args: Any, kwargs: dict[str, Any]) -> None:
-        if operation.reads_a_value and not self.checks_values:
+        if operation.reads_a_value and not (self.checks_values or validation_error()):
             raise UncompilableError(READS_A_VALUE)
-        if operation.is_random:
-            raise UncompilableError("it draws random numbers; pass them in as an argument")
+        if operation.may_draw and is_random(operation.func, arguments := named_arguments(operation.func, args, kwargs)):
+            self._draw_from(generator_of(arguments))
         if operation.name == "aten::lift_fresh":  # a constant, as from `torch.tensor`
             self._number(args)
             if not args[0].untyped_storage().resizable():
@@ -76,7 +92,19 @@ class Effects:
                     self.save(tensor)
             self._log((operation.name, self._spell(args), kwargs and self._spell(tuple(kwargs.items()))))
 
+    def _draw_from(self, generator: torch.Generator) -> None:
+        self.generators[address_of(generator)] = generator
+        self.save(state_memory(generator))
+        if address_of(generator) == address_of(torch.default_generator):
+            self._check_default_generator()
+
+    def _check_default_generator(self) -> None:
+        if _default_state() != self._default_state:
+            raise UncompilableError("it sets the state of torch's random generator")
+
     def after_operation(self, operation: "_Operation", result: Any) -> None:
+        if operation.may_draw:
+            self._default_state = _default_state()
         if operation.allocates:
             self._number([result] if isinstance(result, Tensor) else tensors_in(result))
 
@@ -109,6 +137,8 @@ class Effects:
             return place, value.storage_offset(), value.shape, value.stride(), value.dtype
         if isinstance(value, list | tuple):
             return tuple(map(self._spell, value))
+        if isinstance(value, torch.Generator):
+            return address_of(value)
         return repr(value) if isinstance(value, float) else value
 
     def _log(self, operation: Any) -> None:
@@ -119,9 +149,10 @@ class Effects:
 
 
 class _Operation(NamedTuple):
+    func: Any
     name: str
     reads_a_value: bool
-    is_random: bool
+    may_draw: bool
     is_view: bool
     allocates: bool
     written: list[tuple[int, str]]
@@ -131,7 +162,7 @@ class _Operation(NamedTuple):
 @functools.cache
 def _operation(func: Any) -> _Operation:
     name, schema = func.overloadpacket.__name__, func._schema
-    is_view = func.is_view or name == "_unsafe_view"
+    is_view = func.is_view or name in UNDECLARED_VIEWS
     written = [
         (position, argument.name)
         for position, argument in enumerate(schema.arguments)
@@ -139,12 +170,16 @@ def _operation(func: Any) -> _Operation:
         if (argument.alias_info and argument.alias_info.is_write) or argument.name.startswith("running_")
     ]
     allocates = not (is_view or any(result.alias_info for result in schema.returns))
-    is_random = torch.Tag.nondeterministic_seeded in func.tags
-    return _Operation(func.name(), name in VALUE_READERS, is_random, is_view, allocates, written)
+    may_draw = torch.Tag.nondeterministic_seeded in func.tags
+    return _Operation(func, func.name(), name in VALUE_READERS, may_draw, is_view, allocates, written)
 
 
 def _generator_states() -> tuple[Any, ...]:
-    return random.getstate(), pickle.dumps(np.random.get_state()), torch.get_rng_state().numpy().tobytes()
+    return random.getstate(), pickle.dumps(np.random.get_state())
+
+
+def _default_state() -> bytes:
+    return torch.get_rng_state().numpy().tobytes()
 
 
 class _OperationWatcher(DispatchMode):

@@ -8,17 +8,25 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from harness.compiler.ir import Block, Statement, UncompilableError
-from harness.compiler.lowering.primitives import Lowering
-from harness.compiler.lowering.rewrites import REWRITES, one_hot
+from harness.compiler.generators import generator_of, state_memory
+from harness.compiler.ir import Block, Statement, UncompilableError, memory_of
+from harness.compiler.lowering import primitives
+from harness.compiler.lowering.rewrites import REWRITES
+from harness.compiler.lowering.rewrites.indexing import one_hot
+from harness.compiler.lowering.statements import Arguments, Error, Statements
 from harness.compiler.tracing.tripwire import gradient_tripwire
+from harness.compiler.tracing.validation import validation_error
 
 READS_A_VALUE = "it reads a tensor's value in Python (by `if`, `float()`, `.item()` or NumPy)"
 VALUE_READERS = ("_local_scalar_dense", "equal", "is_nonzero")
+UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+_CONSTANTS = ("arange", "eye", "linspace", "logspace", "tril_indices", "triu_indices")
+_MAX_RECURSION = 2
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _ESCAPES = {"numpy", "tolist", "__array__", "__repr__", "__format__", "__dlpack__", "__reduce_ex__"}
 
@@ -26,12 +34,14 @@ _ESCAPES = {"numpy", "tolist", "__array__", "__repr__", "__format__", "__dlpack_
 @dataclass(frozen=True)
 class Recording:
     statements: list[Statement]
+    errors: list[Error]
+    """What each status that the statements report means, from 1 on."""
     outputs: list[Tensor]
     """Where the statements leave the function's results."""
-    results: Callable[[], Any]
-    """Copies them out, in the form that the function returned."""
     state: list[Tensor]
     """The memory that the function changes, such as weights."""
+    results: Callable[[], Any]
+    """Copies the outputs, in the form that the function returned them."""
 
 
 def record(function: Callable[[], Any], inputs: Sequence[Tensor], on_gradient: Callable[[], Exception]) -> Recording:
@@ -51,20 +61,21 @@ def record(function: Callable[[], Any], inputs: Sequence[Tensor], on_gradient: C
     leaves, structure = pytree.tree_flatten(result)
     if not all(leaf is None or isinstance(leaf, Tensor) for leaf in leaves):
         raise UncompilableError("it returns something other than tensors")
-    lowering, outputs, makers = recorder.lowering, list[Tensor](), list[Callable[[], Any]]()
+    statements, outputs, makers = recorder.statements, list[Tensor](), list[Callable[[], Any]]()
     for leaf in leaves:
-        if leaf is None or lowering.view(leaf).block.external:
+        if leaf is None or statements.view(leaf).block.external:
             makers.append(_as_it_is(leaf, inputs))
         else:
             zero = gradient_tripwire(leaf, on_gradient) if leaf.requires_grad else None
             outputs.append(torch.empty(leaf.shape, dtype=leaf.dtype))
             makers.append(_output(outputs[-1], zero))
-            lowering.copy(lowering.view(leaf), lowering.view(outputs[-1]))
+            statements.copy(statements.view(leaf), statements.view(outputs[-1]))
+    recording = functools.partial(Recording, statements.recorded, statements.errors, outputs, state)
     if structure.is_leaf():
-        return Recording(lowering.statements, outputs, makers[0], state)
+        return recording(makers[0])
     if type(result) is tuple and all(child.is_leaf() for child in structure.children()):
-        return Recording(lowering.statements, outputs, lambda: tuple([make() for make in makers]), state)
-    return Recording(lowering.statements, outputs, lambda: structure.unflatten(make() for make in makers), state)
+        return recording(lambda: tuple([make() for make in makers]))
+    return recording(lambda: structure.unflatten(make() for make in makers))
 
 
 def _as_it_is(result: Tensor | None, inputs: Sequence[Tensor]) -> Callable[[], Any]:
@@ -92,6 +103,9 @@ class _NoEscape(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if leaves_torch(func.__name__, args):
             raise UncompilableError(READS_A_VALUE)
+        if func.__name__ == "lstm":  # which otherwise is one opaque operation
+            with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None):
+                return func(*args, **(kwargs or {}))
         return (one_hot if func.__name__ == "one_hot" else func)(*args, **(kwargs or {}))
 
 
@@ -120,57 +134,111 @@ class DispatchMode(TorchDispatchMode):
 class _Recorder(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
-        self.lowering = Lowering()
+        self.statements = Statements()
         self.before: dict[Block, tuple[Tensor, Tensor]] = {}
-        self._decomposing: set[Any] = set()
+        self._simplifying: list[Any] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = func.overloadpacket.__name__
         if name in VALUE_READERS:
-            raise UncompilableError(READS_A_VALUE)
-        if torch.Tag.nondeterministic_seeded in func.tags:
-            raise UncompilableError("it draws random numbers; pass them in as an argument")
+            if not (error := validation_error()):
+                raise UncompilableError(READS_A_VALUE)
+            self.statements.require(self.statements.view(args[0]), error)
+            return func(*args, **kwargs)
         if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
             with self:  # such as `reshape`, which is a view or a copy by turns
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
         if name not in REWRITES and _only_views(func, name):
             return func(*args, **kwargs)
-        schema = func._schema.arguments
-        arguments = {arg.name: kwargs.get(arg.name, arg.default_value) for arg in schema}
-        arguments.update(zip(arguments, args, strict=False))
-        in_place = name.endswith("_") and not name.endswith("__")
-        name = name.removesuffix("_") if in_place else name
-        if func.namespace == "aten" and not any(arg.is_out for arg in schema):
-            if rule := self.lowering.rule(name, arguments):
+        arguments = named_arguments(func, args, kwargs)
+        if is_random(func, arguments):
+            self._remember(state_memory(generator_of(arguments)))
+        if func.namespace == "aten" and not any(arg.is_out for arg in func._schema.arguments):
+            in_place = name.endswith("_") and not name.endswith("__")
+            name = name.removesuffix("_") if in_place else name
+            if name in _CONSTANTS and not tensors_in(args):
+                constant = func(*args, **kwargs)
+                with self:
+                    return constant.clone()
+            if rule := primitives.rule(name, arguments, in_place=in_place):
                 if in_place:
                     self._remember(args[0])
                 result = func(*args, **kwargs)
-                rule(self.lowering.view(result, fresh=not in_place))
+                if all(out.numel() for out in tensors_in(result)):
+                    outs = [self.statements.view(out, fresh=not in_place) for out in tensors_in(result)]
+                    rule(self.statements, arguments, *outs)
                 return result
             if rewrite := REWRITES.get(name):
-                with self:
-                    return args[0].copy_(rewrite(**arguments)) if in_place else rewrite(**arguments)
-        return self._decompose(func, args, kwargs)
+                if in_place:
+                    return self._simplify(func, args, kwargs, lambda: args[0].copy_(rewrite(**arguments)))
+                return self._simplify(func, args, kwargs, lambda: rewrite(**arguments))
+        simpler = func.impl_aten if func.namespace == "prims" else decomposition_table.get(func)
+        return self._simplify(func, args, kwargs, lambda: simpler(*args, **kwargs) if simpler else NotImplemented)
 
     def _remember(self, written: Tensor) -> None:
-        block = self.lowering.view(written).block
-        if block.memory is not None and block not in self.before:
+        block = self.statements.view(written).block if written.numel() else None
+        if block and block.memory is not None and block not in self.before:
             self.before[block] = block.memory, block.memory.clone()
 
-    def _decompose(self, func: Any, args: Any, kwargs: Any) -> Any:
-        simpler = func.impl_aten if func.namespace == "prims" else decomposition_table.get(func)
+    def _simplify(self, func: Any, args: Any, kwargs: Any, simpler: Callable[[], Any]) -> Any:
+        """Records simpler operations in this one's place."""
         result = NotImplemented
-        if simpler and func not in self._decomposing:
-            self._decomposing.add(func)
+        if self._simplifying.count(func) < _MAX_RECURSION:
+            self._simplifying.append(func)
             with self:
-                result = simpler(*args, **kwargs)
-            self._decomposing.remove(func)
+                result = simpler()
+            self._simplifying.pop()
         if result is NotImplemented:
-            raise UncompilableError(f"it uses the operation `{func.overloadpacket.__name__}`")
+            name = (self._simplifying or [func])[0].overloadpacket.__name__
+            raise UncompilableError(f"it uses the operation `{name}`")
+        if self._simplifying or func._schema.is_mutable:
+            return result
+        expected = _without_effects(func, args, kwargs)
+        inputs = {StorageWeakRef(tensor.untyped_storage()) for tensor in tensors_in((args, kwargs))}
+        with self:
+            if isinstance(expected, Tensor):
+                return _laid_out_like(expected, result, inputs)
+            return type(expected)(_laid_out_like(*pair, inputs) for pair in zip(expected, result, strict=True))
+
+
+def named_arguments(func: Any, args: Any, kwargs: dict[str, Any]) -> Arguments:
+    """All of an operation's arguments, with their defaults."""
+    arguments = {arg.name: kwargs.get(arg.name, arg.default_value) for arg in func._schema.arguments}
+    arguments.update(zip(arguments, args, strict=False))
+    return arguments
+
+
+def is_random(func: Any, arguments: Arguments) -> bool:
+    """Whether the operation may draw from a generator."""
+    return torch.Tag.nondeterministic_seeded in func.tags and arguments.get("dropout_p") != 0
+
+
+def _without_effects(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """torch's own result, with the generator and any running statistics left as they were."""
+    arguments = named_arguments(func, args, kwargs)
+    written = [value for name, value in arguments.items() if name.startswith("running_") and value is not None]
+    written += [state_memory(generator_of(arguments))] if is_random(func, arguments) else []
+    saved = [(memory, memory.clone()) for memory in map(memory_of, written)]
+    result = func(*args, **kwargs)
+    for memory, before in saved:
+        memory.copy_(before)
+    return result
+
+
+def _laid_out_like(expected: Tensor | None, result: Any, taken: set[StorageWeakRef]) -> Any:
+    """The result in memory of its own, with torch's strides. Those decide what is a view, and the order of draws."""
+    if expected is None or result is None or not expected.numel():
         return result
+    storage = StorageWeakRef(result.untyped_storage())
+    strides = zip(expected.shape, expected.stride(), result.stride(), strict=False)
+    is_alike = (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    if is_alike and storage not in taken and all(size == 1 or one == other for size, one, other in strides):
+        taken.add(storage)
+        return result
+    return torch.empty_strided(expected.shape, expected.stride(), dtype=expected.dtype).copy_(result)
 
 
 def _only_views(func: Any, name: str) -> bool:
     changes_view = torch.Tag.inplace_view in func.tags and not name.startswith(("resize", "set_"))
-    return bool(func.is_view and func.namespace == "aten") or changes_view or name == "_unsafe_view"
+    return bool(func.is_view and func.namespace == "aten") or changes_view or name in UNDECLARED_VIEWS
