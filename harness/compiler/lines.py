@@ -20,8 +20,9 @@ def passed_on(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
 
 
 def is_compilers(frame: FrameType) -> bool:
-    """Whether the frame runs the compiler's own code."""
-    return str(frame.f_globals.get("__name__")).startswith(f"{__package__}.")
+    """Whether the frame runs the compiler's own code. A `Program` that another calls is part of that one's function."""
+    module = str(frame.f_globals.get("__name__"))
+    return module.startswith(f"{__package__}.") and module != f"{__package__}.program"
 
 
 def users_line(frame: FrameType | None) -> str | None:
