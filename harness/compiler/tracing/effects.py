@@ -87,7 +87,8 @@ class Effects:
             values = args[0].detach().clone().numpy()
             self._log((values.shape, values.dtype, hashlib.sha256(values.tobytes()).digest()))
         elif not operation.is_view:
-            for position, keyword in operation.written:
+            is_evaluating = operation.name == "aten::native_batch_norm" and not args[5]  # which is `training`
+            for position, keyword in () if is_evaluating else operation.written:
                 for tensor in tensors_in(args[position] if position < len(args) else kwargs.get(keyword)):
                     self.save(tensor)
             self._log((operation.name, self._spell(args), kwargs and self._spell(tuple(kwargs.items()))))
@@ -167,7 +168,8 @@ def _operation(func: Any) -> _Operation:
         (position, argument.name)
         for position, argument in enumerate(schema.arguments)
         # Batch normalisation writes to its running statistics without declaring it.
-        if (argument.alias_info and argument.alias_info.is_write) or argument.name.startswith("running_")
+        if (argument.alias_info and argument.alias_info.is_write)
+        or (argument.name.startswith("running_") and not name.endswith("_backward"))
     ]
     allocates = not (is_view or any(result.alias_info for result in schema.returns))
     may_draw = torch.Tag.nondeterministic_seeded in func.tags
