@@ -1,6 +1,7 @@
 """A call's arguments, split into the inputs of compiled code and the rest, which decides what code that is."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -46,6 +47,33 @@ class Arguments:
         """The positional and the keyword arguments, with these in the places of their tensors and floats."""
         args, values = _substitute((self.args, tuple(self.kwargs.values())), iter(tensors), iter(floats))
         return args, dict(zip(self.kwargs, values, strict=True))
+
+
+class Hyperparameters:
+    """The floats of the configs that a function encloses, such as `self`.
+
+    They never change, but as inputs they let variants and a tuner's candidates share one build.
+    """
+
+    def __init__(self, function: Any = None) -> None:
+        cells = getattr(function, "__closure__", None) or ()
+        self._cells = [cell for cell in cells if cell != type(cell)() and isinstance(cell.cell_contents, Config)]
+        self._configs = Arguments(tuple(cell.cell_contents for cell in self._cells), {})
+        self.floats = self._configs.floats
+        self.tensors = torch.tensor(self.floats, dtype=torch.float32).unbind()
+
+    @contextmanager
+    def as_tensors(self) -> Iterator[None]:
+        """Has the function enclose configs whose floats are these tensors."""
+        self._enclose(self._configs.replaced((), self.tensors)[0])
+        try:
+            yield
+        finally:
+            self._enclose(self._configs.args)
+
+    def _enclose(self, configs: tuple[Any, ...]) -> None:
+        for cell, config in zip(self._cells, configs, strict=True):
+            cell.cell_contents = config
 
 
 def _fields(config: Config) -> dict[str, Any]:

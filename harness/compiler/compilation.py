@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.compiler.arguments import Arguments
+from harness.compiler.arguments import Arguments, Hyperparameters
 from harness.compiler.codegen.executable import Executable
 from harness.compiler.codegen.fusion import fuse
 from harness.compiler.codegen.source import generate
@@ -37,6 +37,7 @@ class Compilation:
         function: Callable[..., Any],
         arguments: Arguments,
         on_gradient: Callable[[], Exception],
+        hyperparameters: Hyperparameters,
         *,
         floats_vary: bool,
     ) -> None:
@@ -45,23 +46,30 @@ class Compilation:
         self._generators: list[torch.Generator] = []
         self._inputs = _copies(inputs_of(arguments))
         numbers = self._inputs[-1].unbind()[:-1]
-        self.arithmetic = FloatArithmetic(numbers if floats_vary else ())
+        self._hyperparameters, self._floats_vary = hyperparameters, floats_vary
+        self._arithmetic = FloatArithmetic((*hyperparameters.tensors, *(numbers if floats_vary else ())))
         args, kwargs = arguments.replaced(self._inputs, numbers if floats_vary else arguments.floats)
 
         def call() -> Any:
-            with self.arithmetic:
+            with self._arithmetic:
                 return traced(function, args, kwargs)
 
         try:
-            self._recording = record(call, self._inputs, on_gradient)
+            with hyperparameters.as_tensors():
+                self._recording = record(call, self._inputs, on_gradient)
             self._source = generate(fuse(self._recording.statements))
         except Exception as error:  # which is not the function's, since that has just run
             cause = " ".join(f"{type(error).__name__}: {error}".split())
             reason = error.reason if isinstance(error, UncompilableError) else f"it cannot be lowered ({cause})"
             raise UncompilableError(reason, users_line_in(error)) from None
-        if not self.arithmetic.is_accurate(arguments.floats):
+        if not self.is_accurate(arguments):
             raise UncompilableError(USES_A_FLOAT)
         self.digest = digest(self._source.text)
+
+    def is_accurate(self, arguments: Arguments) -> bool:
+        """Whether float32 serves for the arithmetic that the function does on these floats."""
+        varying = arguments.floats if self._floats_vary else ()
+        return self._arithmetic.is_accurate([*self._hyperparameters.floats, *varying])
 
     def build(self, arguments: Arguments, reads: Reads) -> None:
         if changed := reads.changed():  # it stores an argument, which happened to be there already
@@ -71,7 +79,9 @@ class Compilation:
             raise UncompilableError("it writes to a tensor that it takes as an argument")
         # Memory that no variable was seen to lead to could move as well, and leave the code with a stale address.
         known = {g.tensor.untyped_storage().data_ptr() for g in reads.guards if isinstance(g, TensorGuard)}
-        known |= {tensor.data_ptr() for tensor in (*self._inputs, *self._recording.outputs)}
+        known |= {
+            tensor.data_ptr() for tensor in (*self._inputs, *self._hyperparameters.tensors, *self._recording.outputs)
+        }
         unknown = [TensorGuard(memory) for memory in self.executable.externals if memory.data_ptr() not in known]
         self.guards = Guards([*reads.guards, *unknown])
         self._eager(arguments, self._floats)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from harness.compiler.arguments import Arguments
+from harness.compiler.arguments import Arguments, Hyperparameters
 from harness.compiler.compilation import OTHER_RESULT, Compilation, inputs_of
 from harness.compiler.guards.kinds import TensorGuard
 from harness.compiler.guards.reads import Reads
@@ -77,7 +77,7 @@ class Program:
         self._function, self._on_fallback, self._while_building = function, on_fallback, while_building
         self._builds: dict[Hashable, list[_Build]] = {}
         self._binding: _Binding | None = None
-        self._is_eager = self._has_changed_state = False
+        self._is_eager = self._has_changed_state = self._hyperparameters_are_fixed = False
         self._why_floats_are_fixed: str | None = None
         self._digests: list[str] = []
         self._rebuilds = 0
@@ -137,7 +137,7 @@ class Program:
     def state_dict(self) -> dict[str, Any]:
         """What decides whether later calls are compiled, and so how they are rounded."""
         names = "_is_eager", "_has_changed_state", "_why_floats_are_fixed", "_digests", "_rebuilds"
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "_hyperparameters_are_fixed")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._built_before_resuming = set(state["_digests"]) - set(self._digests)
@@ -163,10 +163,10 @@ class Program:
             compilation = build.compilation
             if guard := compilation.guards.failure():
                 change = compilation.reads.describe(guard)
-            elif compilation.arithmetic.is_accurate(arguments.floats):
+            elif compilation.is_accurate(arguments):
                 return self._bind(build, arguments, given)
             else:
-                self._why_floats_are_fixed = USES_A_FLOAT
+                self._why_floats_are_fixed, self._hyperparameters_are_fixed = USES_A_FLOAT, True
                 return self._prepare(arguments, given)
         with self._while_building():
             reads, result = self._observe(arguments)
@@ -227,16 +227,20 @@ class Program:
         if arguments.floats and reads.type_test and not self._why_floats_are_fixed:
             self._why_floats_are_fixed = str(UncompilableError(USES_A_FLOAT, reads.type_test))
         floats_vary = bool(arguments.floats) and not self._why_floats_are_fixed
+        enclosed = Hyperparameters(None if self._hyperparameters_are_fixed or reads.type_test else self._function)
         try:
-            compilation = Compilation(self._function, arguments, on_gradient, floats_vary=floats_vary)
+            compilation = Compilation(self._function, arguments, on_gradient, enclosed, floats_vary=floats_vary)
             is_new = compilation.digest not in self._built_before_resuming
             if not (excess := is_new and self._excess(change)):
                 compilation.build(arguments, reads)
         except UncompilableError as error:
-            if not floats_vary:
-                raise
             # Such as `math.log(self.epsilon)`: it may still compile, once for each value.
-            self._why_floats_are_fixed = str(UncompilableError(USES_A_FLOAT, error.line))
+            if enclosed.floats:
+                self._hyperparameters_are_fixed = True
+            elif floats_vary:
+                self._why_floats_are_fixed = str(UncompilableError(USES_A_FLOAT, error.line))
+            else:
+                raise
             return self._compile(arguments, reads, change)
         if excess:
             raise excess

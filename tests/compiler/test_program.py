@@ -273,3 +273,21 @@ def test_adam_and_gradient_clipping_are_torchs(engine):
         torch.testing.assert_close(update(x), nn.utils.clip_grad_norm_(theirs.parameters(), 2))
         reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def scaled_by(config, factor):
+    def scale(x, shift):
+        return x * factor(config) + shift
+
+    return compiled(scale)
+
+
+def test_configs_that_a_function_encloses_share_one_build():
+    programs = [scaled_by(Clip(epsilon=epsilon), lambda clip: 1 - clip.epsilon) for epsilon in (0.25, 0.5)]
+    assert [program(torch.ones(1), 1.0).item() for program in programs] == [1.75, 1.5]
+    assert programs[0].state_dict()["_digests"] == programs[1].state_dict()["_digests"]
+
+
+def test_an_enclosed_float_that_is_used_as_a_number_leaves_the_arguments_free_to_vary():
+    program = scaled_by(Clip(epsilon=0.25), lambda clip: math.sqrt(clip.epsilon))
+    assert [program(torch.ones(1), float(shift)).item() for shift in range(12)] == [0.5 + n for n in range(12)]
