@@ -3,7 +3,7 @@
 import torch
 
 from harness.envs.task import Task
-from harness.nn.vision import Vision
+from harness.nn.networks.vision import Vision
 from harness.registry.trial import EngineName
 from harness.training.algorithm import Agent, Algorithm
 

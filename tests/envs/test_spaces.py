@@ -76,7 +76,7 @@ def test_an_unbounded_axis_is_not_scaled(high):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"actions": spaces.MultiDiscrete([2, 2])}, "action space MultiDiscrete"),
+        ({"actions": spaces.Tuple([spaces.Discrete(2), VECTOR])}, "action space Tuple"),
         ({"actions": spaces.Box(0, 5, (1,), np.int64)}, "action space Box"),
         ({"observations": spaces.Sequence(VECTOR)}, "observation space Sequence"),
     ],

@@ -1,5 +1,7 @@
 """The layers that stock networks are made of besides torch's, and those that go before any network."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +9,7 @@ from harness.envs.observations import Part
 from harness.registry.errors import InputError
 from harness.rollout.policy import evaluation_mode
 
+Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 _TRIAL_BATCH = 3
 
 
@@ -74,6 +77,21 @@ class OnConcatenation(nn.Sequential):
         state = state[..., : -self.mask_size] if self.mask_size else state
         output: Tensor = super().forward(torch.cat([state, action], -1))  # type: ignore[no-untyped-call]
         return output
+
+
+def initialized(layer: Layer, init: str, gain: float = 1) -> Layer:
+    """Returns the layer with new weights, drawn as a stock network's `init` describes."""
+    with torch.no_grad():
+        if init == "orthogonal":
+            nn.init.orthogonal_(layer.weight, gain)
+        elif init == "unit-norm":
+            weight = layer.weight.normal_().flatten(1)
+            weight.mul_(gain / weight.norm(dim=1, keepdim=True))
+        elif init == "he":
+            nn.init.kaiming_normal_(layer.weight)
+        if init != "torch" and layer.bias is not None:
+            layer.bias.zero_()
+    return layer
 
 
 def unpacked(module: nn.Module) -> list[nn.Module]:
