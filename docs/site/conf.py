@@ -3,6 +3,7 @@
 project = html_title = "rl-harness"
 extensions = ["myst_parser"]
 myst_heading_anchors = 4
+smartquotes = False  # it would curl the quotes of a Python string, and make a dash of "--"
 highlight_language = "text"
 add_module_names = False
 toc_object_entries_show_parents = "hide"
