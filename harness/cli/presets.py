@@ -10,7 +10,7 @@ from rich.text import Text
 from harness.algorithms.presets import PRESETS
 from harness.registry.config import Config, describe
 from harness.registry.hyperparameters import hyperparameters
-from harness.registry.notation import parse_settings, spell
+from harness.registry.notation import parse_assignments, spell
 from harness.terminal import output
 
 _OPTIONS_OF_EXPERIMENTS = {
@@ -28,7 +28,7 @@ def experiment_options(args: Namespace) -> list[str]:
 def show_preset(name: str, assignments: list[str]) -> None:
     """Prints the preset's hyperparameters, with the values that `--set` gives them."""
     preset = PRESETS[name]
-    config, defaults = preset.config.replace(parse_settings(assignments)), dict(preset.config.leaves())
+    config, defaults = preset.config.replace(parse_assignments(assignments)), dict(preset.config.leaves())
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("Hyperparameter", no_wrap=True)
     table.add_column("Value", overflow="fold", max_width=20)

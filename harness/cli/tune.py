@@ -13,7 +13,7 @@ from harness.executor.work import Work
 from harness.registry.errors import InputError
 from harness.registry.experiment import MAX_TRIALS, Experiment
 from harness.registry.loading import ExperimentFile, find_experiment
-from harness.registry.notation import parse_settings
+from harness.registry.notation import parse_assignments
 from harness.registry.search import parse_space
 from harness.store.results import Results, save
 from harness.terminal import output
@@ -38,7 +38,7 @@ def tune(args: Namespace) -> bool:
         raise InputError(f"That is up to {trials:,} trials, and a study holds at most {MAX_TRIALS:,}.")
     plan = make_plan(experiment, name, file, args.engine, device=args.device)
 
-    given, asked = parse_settings(args.set), parse_space(args.search)
+    given, asked = parse_assignments(args.set), parse_space(args.search)
     spaces, notes = searches_of(experiment, given, asked, is_ablation=file is not None)
     for label, search in spaces.items():
         output.remark(f"{label}: searching {', '.join(f'{path}={where}' for path, where in search.space.items())}")
@@ -58,7 +58,7 @@ def tune(args: Namespace) -> bool:
     source = winner_source(expression, overrides, {study.variant: changes for study, changes in winners})
     winner = ExperimentFile(results.report_folder(name) / "winner.py", source.encode())
     searched = {path for search in spaces.values() for path in search.space}
-    kept = [change for change in args.set if not parse_settings([change]).keys() & searched]
+    kept = [change for change in args.set if not parse_assignments([change]).keys() & searched]
     final = make_plan(winner.load(), name, winner, args.engine, overrides=kept, device=args.device)
     found = {
         "studies": [study for study, _ in winners],

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.importing.csv_files import Anchors, read_runs
 from harness.importing.monitor_logs import holds_logs, read_logs
-from harness.importing.pooling import told_apart
+from harness.importing.pooling import split_unlike_runs
 from harness.registry.errors import InputError, unknown
 from harness.store.records import Entry, EnvEntry, Manifest, Summary
 from harness.store.results import Results
@@ -41,7 +41,7 @@ def assemble(results: Results, sources: Sequence[str], name: str) -> tuple[Manif
     keys = {entry.key for part in parts for entry in part.entries}
     known = {key: summary for key in keys if (summary := new.get(key) or results.summary(key))}
     names = [Path(source).expanduser().resolve().name for source in sources]
-    parts = told_apart(parts, names if len(set(names)) == len(names) else sources, known)
+    parts = split_unlike_runs(parts, names if len(set(names)) == len(names) else sources, known)
     owners: dict[tuple[str, str, int], tuple[str, Entry]] = {}
     for source, part in zip(sources, parts, strict=True):
         for entry in part.entries:

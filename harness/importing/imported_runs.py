@@ -18,26 +18,26 @@ class ImportedRun:
     source: str
     """The name of its file or folder."""
     score: float | None = None
-    """Where that is all that is known."""
+    """The run's score, where neither its episodes nor its evaluations are known."""
     episodes: list[tuple[int, float]] = field(default_factory=list)
-    """The step at which each ended, and its return, in that order."""
+    """The step at which each episode ended, and its return, in that order."""
     evaluations: list[tuple[int, float]] = field(default_factory=list)
     """The step and the return of each evaluation, where those are known instead."""
-    settings: dict[str, str] = field(default_factory=dict)
+    hyperparameters: dict[str, str] = field(default_factory=dict)
     """What its files say of how it was trained."""
     notes: list[str] = field(default_factory=list)
 
     @property
     def group(self) -> tuple[object, ...]:
         """Returns a value that is equal for runs that differ only in their seed."""
-        return self.variant, self.env, frozenset(self.settings.items())
+        return self.variant, self.env, frozenset(self.hyperparameters.items())
 
     @property
     def steps(self) -> int:
         return points[-1][0] if (points := self.episodes or self.evaluations) else 0
 
     def summary(self, budget: int, now: float) -> Summary:
-        """Runs that are to share a curve are given one `budget`."""
+        """Returns the run as a record. Runs that are to share a curve are given one `budget`."""
         ends, returns = np.reshape(self.episodes or self.evaluations, (-1, 2)).T
         marks = curve_steps(budget, self.steps) if self.steps else []
         score = _mean_of_the_last(ends, returns) if self.episodes else self.score
@@ -47,7 +47,7 @@ class ImportedRun:
             source=self.source,
             notes=self.notes,
             trial={},
-            provenance={"settings": self.settings},
+            provenance={"settings": self.hyperparameters},
             ended=0,
             steps=self.steps,
             episodes=len(self.episodes),

@@ -36,7 +36,7 @@ def read_logs(root: Path) -> list[ImportedRun]:
             folder.parent.name if names[folder.parent.name] == 1 else os.path.relpath(folder.parent, root.resolve())
         )
         runs[folder] = _read_run(folder, files[folder], variant, root.resolve().name)
-    runs = {folder: replace(run, settings=_with_pretraining(folder, runs)) for folder, run in runs.items()}
+    runs = {folder: replace(run, hyperparameters=_with_pretraining(folder, runs)) for folder, run in runs.items()}
     folders: dict[tuple[object, ...], Path] = {}
     for folder, run in runs.items():
         if (other := folders.setdefault((run.group, run.seed), folder)) != folder:
@@ -58,7 +58,7 @@ def _read_run(folder: Path, paths: list[Path], variant: str, source: str) -> Imp
         raise InputError(f"{folder} does not say its environment and seed. Name it as in ppo/CartPole-v1_1.")
     if named - {env}:
         notes.append(f"Filed under {env}, but its log says that it ran on {', '.join(sorted(named))}.")
-    if "trained_agent" in launch.settings:
+    if "trained_agent" in launch.hyperparameters:
         notes.append("It continued from a trained agent, whose steps are not counted.")
 
     ended, frame_skip = merged(files, notes), _frame_skip(launch, named, notes)
@@ -72,7 +72,9 @@ def _read_run(folder: Path, paths: list[Path], variant: str, source: str) -> Imp
             )
         elif episodes[-1][0] < _MIN_BUDGET_SHARE * launch.budget:
             notes.append(f"Its log ends well short of its n_timesteps of {launch.budget:,.0f}, and is scored there.")
-    return ImportedRun(variant, env, int(seed), source, episodes=episodes, settings=launch.settings, notes=notes)
+    return ImportedRun(
+        variant, env, int(seed), source, episodes=episodes, hyperparameters=launch.hyperparameters, notes=notes
+    )
 
 
 def _frame_skip(launch: Launch, envs: set[str], notes: list[str]) -> int:
@@ -88,11 +90,12 @@ def _frame_skip(launch: Launch, envs: set[str], notes: list[str]) -> int:
 
 def _with_pretraining(folder: Path, runs: dict[Path, ImportedRun]) -> dict[str, str]:
     """Runs that each continued another are alike if those were, whatever the paths of their agents."""
-    settings = runs[folder].settings
-    agent = PureWindowsPath(settings.get("trained_agent", ""))  # which reads both kinds of slash
+    hyperparameters = runs[folder].hyperparameters
+    agent = PureWindowsPath(hyperparameters.get("trained_agent", ""))  # which reads both kinds of slash
     others = {other: run for other, run in runs.items() if other != folder}
     parents = [other for other in others if other.parts[-2:] == agent.parts[-3:-1]]
     if len(parents) != 1:
-        return settings
+        return hyperparameters
     before = {"env": runs[parents[0]].env} | _with_pretraining(parents[0], others)
-    return settings | {"trained_agent": agent.name} | {f"trained_agent.{name}": value for name, value in before.items()}
+    inherited = {f"trained_agent.{name}": value for name, value in before.items()}
+    return hyperparameters | {"trained_agent": agent.name} | inherited

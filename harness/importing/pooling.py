@@ -16,7 +16,9 @@ _NAMED_FIRST = (*_IN_EVERY_ENV, "trained_agent")
 _MAX_VALUE_LENGTH, _NAMED_DIFFERENCES = 40, 5
 
 
-def told_apart(parts: Sequence[Manifest], sources: Sequence[str], summaries: Mapping[str, Summary]) -> list[Manifest]:
+def split_unlike_runs(
+    parts: Sequence[Manifest], sources: Sequence[str], summaries: Mapping[str, Summary]
+) -> list[Manifest]:
     """Returns the parts, with a new label and a note for each group of runs that differs from others of its label."""
     taken = {label for part in parts for label in part.variants}
     parts = [_split_by_hyperparameters(part, summaries, taken) for part in parts]
@@ -33,12 +35,12 @@ def told_apart(parts: Sequence[Manifest], sources: Sequence[str], summaries: Map
             else:
                 groups.append([index])
         for group in groups:
-            settings = [{digest(_hyperparameters(known)) for known in cells[index].values()} for index in group]
-            if set.union(*settings) not in settings:
+            configs = [{digest(_hyperparameters(known)) for known in cells[index].values()} for index in group]
+            if set.union(*configs) not in configs:
                 named = " and ".join(sources[index] for index in group)
                 notes.append(f"{label} of {named} is one variant, though its hyperparameters differ by environment.")
         if len(groups) > 1:
-            names = [_free(f"{label} ({'+'.join(sources[index] for index in group)})", taken) for group in groups]
+            names = [_unused(f"{label} ({'+'.join(sources[index] for index in group)})", taken) for group in groups]
             for name, group in zip(names, groups, strict=True):
                 for index in group:
                     labels[index] |= {entry: name for entry in parts[index].entries if entry.variant == label}
@@ -54,8 +56,8 @@ def _split_by_hyperparameters(part: Manifest, summaries: Mapping[str, Summary], 
         runs = {entry: known for entry, known in facts.items() if entry.variant == label}
         if differing := _differing(runs):
             groups = {
-                _free(f"{label} ({', '.join(settings)})", taken) if settings else label: entries
-                for settings, entries in _groups(runs)
+                _unused(f"{label} ({', '.join(assignments)})", taken) if assignments else label: entries
+                for assignments, entries in _groups(runs)
             }
             labels |= {entry: name for name, entries in groups.items() for entry in entries}
             notes.append(_note(label, differing, groups))
@@ -69,9 +71,9 @@ def _groups(runs: dict[Entry, Facts]) -> Iterator[tuple[list[str], list[Entry]]]
         return
     name = differing[0]
     for value in dict.fromkeys(known.get(name) for known in runs.values()):
-        setting = [] if value is None else [f"{name}={_shortened(value)}"]
-        for settings, entries in _groups({entry: known for entry, known in runs.items() if known.get(name) == value}):
-            yield setting + settings, entries
+        first = [] if value is None else [f"{name}={_shortened(value)}"]
+        for rest, entries in _groups({entry: known for entry, known in runs.items() if known.get(name) == value}):
+            yield first + rest, entries
 
 
 def _differing(runs: dict[Entry, Facts]) -> list[str]:
@@ -117,10 +119,10 @@ def _facts_of(part: Manifest, summaries: Mapping[str, Summary]) -> dict[Entry, F
 def _facts(summary: Summary) -> Facts:
     if not summary.source:
         return {"trainer": "harness", **dict(_flattened({**summary.trial, "seed": None}))}
-    settings: Facts = summary.provenance.get("settings", {})
+    recorded: Facts = summary.provenance.get("settings", {})
     rows = "episodes" if summary.episodes else "evaluations" if summary.steps else "scores"
     # A run that finished no episode is still a seed of its variant.
-    return settings | {"trainer": "imported", "rows": "episodes" if summary.training_score is None else rows}
+    return recorded | {"trainer": "imported", "rows": "episodes" if summary.training_score is None else rows}
 
 
 def _flattened(record: dict[str, Any], path: str = "") -> Iterator[tuple[str, str]]:
@@ -145,7 +147,7 @@ def _relabelled(part: Manifest, labels: dict[Entry, str], notes: list[str]) -> M
     return part.model_copy(update=changes)
 
 
-def _free(label: str, taken: set[str]) -> str:
+def _unused(label: str, taken: set[str]) -> str:
     while label in taken:
         label += "'"
     taken.add(label)

@@ -30,7 +30,7 @@ _REPEATERS = {
 
 
 class _TextLoader(yaml.BaseLoader):
-    """It reads every value as text, and runs none of a file's Python tags."""
+    """This loader reads every value as text, and runs none of a file's Python tags."""
 
 
 # Two activation functions, or two schedules, may differ in nothing but their tag.
@@ -53,7 +53,7 @@ class Launch:
             config["n_timesteps"] = arguments["n_timesteps"]
         arguments.pop("n_timesteps", None)
         given = {name: value for name, value in arguments.items() if name not in _BOOKKEEPING and value not in _UNSET}
-        self.settings = {name: _spelled(value) for name, value in (given | config).items() if name != "seed"}
+        self.hyperparameters = {name: _spelled(value) for name, value in (given | config).items() if name != "seed"}
         self.budget = _number(config.get("n_timesteps"))
         self._wrappers = config.get("env_wrapper", [])
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from harness.registry.errors import explain, explain_exit
 
-SECONDS_TO_CLOSE, _LOOK_SECONDS = 2, 1
+SECONDS_TO_CLOSE, _POLL_SECONDS = 2, 1
 
 
 class WorkerError(Exception):
-    pass
+    """A child process raised an error, or died."""
 
 
 class TrialSignal(Exception):
@@ -54,7 +54,7 @@ class Child:
             raise self._death() from None
 
     def receive(self) -> Any:
-        first_to_speak([self])
+        first_ready([self])
         try:
             message = self.connection.recv()
         except (EOFError, ConnectionError):
@@ -69,18 +69,19 @@ class Child:
             raise self._death()
 
     def _death(self) -> WorkerError:
-        self._process.join(_LOOK_SECONDS)
+        self._process.join(_POLL_SECONDS)
         return WorkerError(f"{self._name}: {explain_exit(self._process.exitcode or 0)}")
 
-    def close(self, patience: float = 0) -> None:
-        self._process.join(patience)
+    def close(self, timeout: float = 0) -> None:
+        self._process.join(timeout)
         self._process.kill()
         self._process.join()
         self.connection.close()
 
 
-def first_to_speak(children: list[Child]) -> Child:
-    while not (ready := wait([child.connection for child in children], _LOOK_SECONDS)):
+def first_ready(children: list[Child]) -> Child:
+    """Waits until a child has sent a message, and returns that child. It raises if one has died."""
+    while not (ready := wait([child.connection for child in children], _POLL_SECONDS)):
         for child in children:
             child.check()
     return next(child for child in children if child.connection in ready)

@@ -10,6 +10,6 @@ def beat() -> None:
 
 
 def has_beaten() -> bool:
-    """Says whether there has been a heartbeat since the last call."""
+    """Returns whether there has been a heartbeat since the last call."""
     answer, _beats[0] = _beats[0], 0
     return bool(answer)

@@ -77,7 +77,7 @@ class Config(Validated):
     """
 
     revision: ClassVar[int] = 0
-    """It goes up when a built-in's results change, so that its stored trials are not reused."""
+    """The revision goes up when a built-in's results change, so that its stored trials are not reused."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:

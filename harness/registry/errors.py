@@ -9,15 +9,14 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
-_LENT = [
-    place for place in sys.path if Path(place).name in ("site-packages", "dist-packages")
-]  # by another environment
-INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), *_LENT)
+# These include the packages of another virtual environment that is on the path.
+_SITE_PACKAGES = [place for place in sys.path if Path(place).name in ("site-packages", "dist-packages")]
+INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), *_SITE_PACKAGES)
 _NOT_USERS = (*INSTALLED, f"{Path(__file__).parents[1]}/", "<")
 
 
 class InputError(Exception):
-    """It is raised for bad input. The message is all that the user sees, so it names the cause."""
+    """The harness raises this error for bad input. The message is all that the user sees, so it names the cause."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

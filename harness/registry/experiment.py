@@ -8,7 +8,7 @@ from pydantic import Field, InstanceOf, field_validator, model_validator
 
 from harness.registry.config import Config, Count, Validated
 from harness.registry.errors import InputError, unknown
-from harness.registry.notation import parse_settings
+from harness.registry.notation import parse_assignments
 
 MAX_TRIALS = 100_000
 
@@ -16,23 +16,24 @@ Label = Annotated[str, Field(pattern=r"^\P{Cc}*[^\s\p{Cc}]\P{Cc}*$")]
 
 
 class Env(Validated):
-    """An environment, with whatever is particular to it in one experiment."""
+    """An `Env` is an environment, with whatever is particular to it in one experiment."""
 
     source: str | Callable[..., Any]
     """A Gymnasium id, or a class or function that makes the environment."""
     name: Label
+    """The name in reports and in `--envs`, by default the id or the name of the class or function."""
     options: dict[str, Any] = {}
     """Keyword arguments for `gymnasium.make`."""
     steps: Count | None = None
     """A budget in place of the experiment's."""
     settings: dict[str, Any] = {}
-    """Changes to every variant, in this environment only."""
+    """The hyperparameters that every variant has in this environment only, by dotted path."""
     wrapper: Callable[[Any], Any] | None = None
-    """Takes the environment that was made, and returns the one to use."""
+    """A function that takes the environment that was made, and returns the one to use."""
     anchors: tuple[float, float] | None = None
     """The scores that count as 0 and 1, in place of a random policy's and the best run's."""
     reference: float | None = None
-    """A score by evaluation. The report says how much sooner more workers reach it."""
+    """A target evaluation score. The report says how much sooner more workers reach it."""
 
     def __init__(self, source: str | Callable[..., Any], **fields: Any) -> None:
         fields.setdefault("name", getattr(source, "__name__", source) if callable(source) else source)
@@ -137,7 +138,7 @@ class Experiment(Validated):
 
         `settings` changes every variant, after each environment's own `settings`.
         """
-        settings = parse_settings(settings) if isinstance(settings, list) else settings
+        settings = parse_assignments(settings) if isinstance(settings, list) else settings
         for label in variants or ():
             if label not in self.variants:
                 raise unknown("variant", label, self.variants)
@@ -184,17 +185,17 @@ class Experiment(Validated):
         return derived
 
 
-def _apply(settings: Mapping[str, Any], configs: dict[str, Config]) -> dict[str, Config]:
-    if not settings:
+def _apply(changes: Mapping[str, Any], configs: dict[str, Config]) -> dict[str, Config]:
+    if not changes:
         return configs
     changed: dict[str, Config] = {}
     first_with: dict[Config, str] = {}
     for label, config in configs.items():
         try:
-            changed[label] = config.replace(settings)
+            changed[label] = config.replace(changes)
         except InputError as error:
             raise InputError(f"In the variant {label!r}: {error}") from None
         same = first_with.setdefault(changed[label], label)
         if configs[same] != config:
-            raise InputError(f"Setting {', '.join(settings)} erases the difference between {same!r} and {label!r}.")
+            raise InputError(f"Setting {', '.join(changes)} erases the difference between {same!r} and {label!r}.")
     return changed

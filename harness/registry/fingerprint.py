@@ -57,7 +57,7 @@ def _distributions() -> Mapping[str, list[str]]:
 
 
 class Fingerprinter:
-    """It turns an object, and all that it holds, into tokens."""
+    """A fingerprinter turns an object, and all that it holds, into tokens."""
 
     def __init__(self) -> None:
         self._seen: dict[int, tuple[int, object]] = {}  # holds each object, so that its id is not reused

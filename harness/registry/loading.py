@@ -38,7 +38,7 @@ class ExperimentFile:
 
     @property
     def built_in(self) -> str | None:
-        """Its name, if it is one."""
+        """Returns the name of the built-in experiment that the file defines, if it is one."""
         return self.name if self.path in map(Path.resolve, built_in_experiments().values()) else None
 
     @property

@@ -10,18 +10,18 @@ from harness.registry.errors import InputError, unknown
 _WORDS = {"none": None, "true": True, "false": False}
 
 
-def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     """Reads `gamma=0.9`, `network.hidden=32,32`, `max_grad_norm=none` or `objective=Clip(epsilon=0.1)`."""
-    settings = {}
+    values = {}
     for assignment in assignments:
         path, _, text = (part.strip() for part in assignment.partition("="))
         if not path or not text:
             raise InputError(f"--set takes FIELD=VALUE, not {assignment!r}.")
         try:
-            settings[path.replace("-", "_")] = _evaluate(ast.parse(text, mode="eval").body)
+            values[path.replace("-", "_")] = _evaluate(ast.parse(text, mode="eval").body)
         except (SyntaxError, ValueError, TypeError):
-            settings[path.replace("-", "_")] = text
-    return settings
+            values[path.replace("-", "_")] = text
+    return values
 
 
 def _evaluate(node: ast.expr) -> Any:
@@ -68,7 +68,7 @@ def said_once(by_env: dict[str, str]) -> str:
     """Returns the text that all environments share, or else each one's after its name."""
     if len(set(by_env.values())) == 1:
         return next(iter(by_env.values()))
-    return "; ".join(f"on {env}: {settings}" for env, settings in by_env.items() if settings)
+    return "; ".join(f"on {env}: {text}" for env, text in by_env.items() if text)
 
 
 def flatten(described: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

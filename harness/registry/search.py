@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from harness.registry.config import Config, Fraction, Positive, classes_in, is_data
 from harness.registry.errors import InputError
-from harness.registry.notation import parse_settings
+from harness.registry.notation import parse_assignments
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def parse_space(assignments: Iterable[str]) -> dict[str, Range | Choice | None]:
         fault = InputError(f"--search takes FIELD=LOW..HIGH, =log:LOW..HIGH, =A,B,C or =off, not {assignment!r}.")
         if not re.fullmatch(r"[^=]*\w[^=]*=.*\S.*", assignment):
             raise fault
-        ((path, value),), text = parse_settings([assignment]).items(), assignment.partition("=")[2].strip()
+        ((path, value),), text = parse_assignments([assignment]).items(), assignment.partition("=")[2].strip()
         if ends := re.fullmatch(r"(log:)?(.+?)\.\.(.+)", text):
             try:
                 space[path] = Range(float(ends[2]), float(ends[3]), bool(ends[1]))

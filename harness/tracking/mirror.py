@@ -22,7 +22,7 @@ class Mirror:
     """A process that copies the experiments' trials, both those on disk and those to come."""
 
     def __init__(self, results: Results, names: Sequence[str]) -> None:
-        self._patience, self._group = seconds_from("HARNESS_MLFLOW_SECONDS") or 120, ProcessGroup()
+        self._timeout, self._group = seconds_from("HARNESS_MLFLOW_SECONDS") or 120, ProcessGroup()
         self._output, self._errors = (tempfile.TemporaryFile("w+", errors="replace") for _ in range(2))  # noqa: SIM115
         self._process = self._group.start(
             [sys.executable, "-P", "-u", "-m", "harness.tracking.writer", str(results.folder), *names],
@@ -42,11 +42,11 @@ class Mirror:
         while self._process.poll() is None:
             if written == (written := os.fstat(self._output.fileno()).st_size):
                 raise MirrorError(
-                    f"MLflow is not up to date: its store took nothing for {self._patience:g} seconds "
+                    f"MLflow is not up to date: its store took nothing for {self._timeout:g} seconds "
                     "(HARNESS_MLFLOW_SECONDS). It may be locked, or out of reach."
                 )
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(self._patience)
+                self._process.wait(self._timeout)
         for file in (self._output, self._errors):
             file.seek(0)
         if self._process.returncode:

@@ -16,7 +16,7 @@ class NewRun(NamedTuple):
     name: str
     tags: dict[str, Any]
     fill: Callable[[str], object]
-    """It logs the run's contents, given its id."""
+    """The function that logs the run's contents, given its id."""
     started: int
     ended: int
     status: str = "FINISHED"

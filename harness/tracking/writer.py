@@ -154,15 +154,15 @@ def _metric_name(name: str) -> str:
     return "".join(character if character.isalnum() or character in "- " else "_" for character in name)[:250]
 
 
-def _parent_says(seconds: float) -> bool:
-    """Returns whether the parent has asked for the last pass."""
+def _is_last_pass_requested(seconds: float) -> bool:
+    """Waits that long at most for the parent to ask for the last pass."""
     return bool(select.select([sys.stdin], [], [], seconds)[0])
 
 
 def _mirror(results: Results, name: str) -> str:
     """Copies trials as they appear, then the report. Returns the experiment's id."""
     writer, wait = Writer(results, name), 0
-    while not _parent_says(wait):
+    while not _is_last_pass_requested(wait):
         writer.sync(is_last=False)
         wait = _POLL_SECONDS
     return writer.sync(is_last=True)

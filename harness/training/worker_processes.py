@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
 
-from harness.process.children import SECONDS_TO_CLOSE, Child, first_to_speak
+from harness.process.children import SECONDS_TO_CLOSE, Child, first_ready
 from harness.training.clock import Clock
 from harness.training.context import Context
 from harness.training.generators import global_generators
@@ -42,7 +42,7 @@ def run_in_processes(context: Context, progress: Progress, starts: list[Start], 
         busy, reports = list(living), []
         barrier.release(busy, stop=min(progress.next_stop, progress.steps + _MAX_STEPS_BETWEEN_STOPS))
         while busy:
-            busy.remove(child := first_to_speak(busy))
+            busy.remove(child := first_ready(busy))
             reports.append(report := _receive(context, child))
             statuses[child] = report.status
             if report.status == "ended":

@@ -20,7 +20,7 @@ _TRIES_BY_TPE, _TRIES = 10, 500
 
 
 class _BelowMedian(optuna.pruners.BasePruner):
-    """It prunes by the latest value. Optuna's own goes by the best so far, which one lucky seed would protect."""
+    """This pruner goes by the latest value. Optuna's goes by the best so far, which one lucky seed would protect."""
 
     def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:
         step, value = max(trial.intermediate_values.items())

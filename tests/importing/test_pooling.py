@@ -55,7 +55,7 @@ def test_launches_that_differ_are_apart(change, label):
     assert "not seeds of one variant" in notes
 
 
-def test_settings_may_be_chosen_for_each_environment():
+def test_hyperparameters_may_be_chosen_for_each_environment():
     launch("logs/ppo/E-v0_1", 1, {"gamma": 0.9})
     launch("logs/ppo/F-v0_1", 2, {"gamma": 0.5}, env="F-v0")
     assert assembled("logs") == ({"ppo": [1, 2]}, "")
@@ -101,7 +101,7 @@ def test_experiments_that_do_not_are_pooled_and_a_shared_trial_counts_once():
     experiment("three", 3, [0], "F-v0", algorithm={"class": "PPO", "gamma": 0.5})
     assert assembled("one", "two") == ({"ppo": [1, 1, 1]}, "")
     scores, notes = assembled("one", "three")
-    assert (scores, "its settings differ between environments" in notes) == ({"ppo": [1, 1, 3]}, True)
+    assert (scores, "its hyperparameters differ by environment" in notes) == ({"ppo": [1, 1, 3]}, True)
 
 
 def test_a_run_that_stopped_early_stays_a_seed_with_a_warning():
@@ -123,7 +123,7 @@ def test_a_stored_misreading_opens_with_a_warning_and_does_not_outlive_its_files
     assert load_results("logs").runs["score"].tolist() == [90]
 
 
-def test_a_stored_import_still_knows_its_settings(harness):
+def test_a_stored_import_still_knows_its_hyperparameters(harness):
     launch("first/ppo/E-v0_1", 1, {"gamma": 0.9})
     harness("report", "first", "--name", "kept", "--anchors", file("env,random\nE-v0,0"))
     launch("same/ppo/E-v0_2", 2, {"gamma": 0.9})

@@ -140,7 +140,7 @@ def test_the_episodes_of_the_last_evaluation_are_averaged():
     assert read_runs(curve([9, 5, 9], "eval_return"))[0].summary(9, 0).training_score == 10
 
 
-def test_a_column_that_looks_like_a_setting_gets_a_warning():
+def test_a_column_that_looks_like_a_hyperparameter_gets_a_warning():
     rows = "".join(f"a,E,{seed},1,{seed // 2},{seed + 0.5},x\n" for seed in range(4))
     (note,) = read_runs(file("variant,env,seed,score,lr,hours,host\n" + rows))[0].notes
     assert "'lr' differs" in note

@@ -10,7 +10,7 @@ from harness.envs.spaces import Spaces
 from harness.nn.action_value import ActionValue
 from harness.nn.agents.q_network import QNetwork
 from harness.registry.config import classes_in, describe, rebuild
-from harness.registry.notation import parse_settings
+from harness.registry.notation import parse_assignments
 
 VECTOR, THREE = spaces.Box(-1, 1, (4,)), spaces.Discrete(3)
 LARGE = spaces.Box(0, 255, (32, 32, 3), np.uint8)
@@ -151,7 +151,7 @@ def test_a_field_may_not_hide_what_agents_use(name):
 
 
 def test_a_network_is_a_config_like_any_other():
-    config = PPO().replace(parse_settings(["network=Narrow(head=2)", "network.width=9"]))
+    config = PPO().replace(parse_assignments(["network=Narrow(head=2)", "network.width=9"]))
     assert rebuild(describe(config), classes_in(config)) == config == PPO(network=Narrow(width=9, head=2))
     assert describe(MLP(dropout=0, residual_blocks=0), for_key=True).keys() == {"class", "hidden", "activation", "init"}
 

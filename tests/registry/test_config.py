@@ -4,7 +4,7 @@ import pytest
 from harness import MLP, PPO, AdaptiveKL, Clip, ClipAndKL, FixedKL, InputError, factorial, grid, leave_one_out
 from harness.algorithms.presets import PRESETS
 from harness.registry.config import describe
-from harness.registry.notation import differences, parse_settings, spell
+from harness.registry.notation import differences, parse_assignments, spell
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from harness.registry.notation import differences, parse_settings, spell
         ({"network.hidden": (64, 0)}, "MLP.hidden cannot be 0"),
     ],
 )
-def test_bad_settings_are_refused_by_name(settings, message):
+def test_bad_hyperparameters_are_refused_by_name(settings, message):
     with pytest.raises(InputError, match=message):
         PPO().replace(settings)
 
@@ -55,19 +55,19 @@ def test_equal_values_describe_alike_however_they_are_written():
     ],
 )
 def test_set_reads_what_people_type(text, expected):
-    assert PPO().replace(parse_settings([text])) == expected
+    assert PPO().replace(parse_assignments([text])) == expected
 
 
 def test_set_runs_no_code(tmp_path):
     with pytest.raises(InputError):
-        PPO().replace(parse_settings(["gamma=open('made', 'w')"]))
+        PPO().replace(parse_assignments(["gamma=open('made', 'w')"]))
     assert not (tmp_path / "made").exists()
 
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_printed_differences_can_be_typed_back(name):
     config = PRESETS[name].config
-    typed = parse_settings(differences(describe(config), describe(type(config)())))
+    typed = parse_assignments(differences(describe(config), describe(type(config)())))
     assert type(config)().replace(typed) == config
 
 

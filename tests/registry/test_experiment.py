@@ -54,7 +54,7 @@ def test_the_command_line_has_the_last_word():
     assert {(job.trial.steps, job.trial.algorithm.gamma) for job in plan.trials.values()} == {(50, 0.5)}
 
 
-def test_a_setting_may_not_erase_the_ablation():
+def test_an_override_may_not_erase_the_ablation():
     with pytest.raises(InputError, match="erases the difference between 'clip' and 'none'"):
         EXPERIMENT.override(settings={"objective": Clip()})
 

@@ -8,7 +8,7 @@ from hypothesis import given, reject, strategies as st
 from harness import Evaluation, Experiment, InputError, preset
 from harness.algorithms.presets import PRESETS
 from harness.registry.config import Config, describe, rebuild
-from harness.registry.notation import differences, parse_settings
+from harness.registry.notation import differences, parse_assignments
 from harness.registry.trial import Trial
 
 LIKE = {
@@ -53,14 +53,14 @@ def test_keys_are_equal_just_when_the_trials_are(pair, budgets):
 @given(pairs)
 def test_printed_differences_turn_one_config_into_the_other(pair):
     config, baseline = pair
-    assert baseline.replace(parse_settings(differences(describe(config), describe(baseline)))) == config
+    assert baseline.replace(parse_assignments(differences(describe(config), describe(baseline)))) == config
 
 
 @given(presets, st.data(), st.text() | st.text("0123456789.,e-+_()[]{}=*'\" :jnaifClip"))
 def test_set_gives_a_config_or_a_message(config, data, text):
     path = data.draw(st.sampled_from([path for path, _ in config.leaves()]))
     try:
-        outcome = config.replace(parse_settings([f"{path}={text}"]))
+        outcome = config.replace(parse_assignments([f"{path}={text}"]))
     except InputError as error:
         outcome = str(error)
     assert isinstance(outcome, Config) or "\n" not in outcome

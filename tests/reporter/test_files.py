@@ -48,7 +48,7 @@ def test_the_files_have_the_documented_columns_at_full_precision():
 
 
 @pytest.mark.usefixtures("without_curves")
-def test_settings_from_the_command_line_are_named():
+def test_hyperparameters_from_the_command_line_are_named():
     report = write_report(store({"a": {"E": [1, 2]}}, {"E": 0}, overrides=["gamma=0.5"]), "study")
     assert report.notes == ["Every variant ran with gamma=0.5, whatever its label says."]
 

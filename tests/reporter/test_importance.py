@@ -33,7 +33,7 @@ def test_one_choice_is_a_one_way_analysis_of_variance():
     assert row["p_adjusted"] == pytest.approx(6 / 1680, abs=0.002)  # of the ways to deal nine values into three groups
 
 
-def test_a_setting_that_only_follows_the_one_that_matters_is_not_named():
+def test_a_hyperparameter_that_only_follows_the_one_that_matters_is_not_named():
     rng = np.random.default_rng(0)
     follows, matters = rng.normal(np.linspace(0, 1, 30), [[0.15], [0]])
     values = rng.normal(1 - 4 * (matters - 0.7) ** 2, 0.1)
@@ -43,7 +43,7 @@ def test_a_setting_that_only_follows_the_one_that_matters_is_not_named():
     assert np.isnan(rows[1]["importance"])
 
 
-def test_where_nothing_matters_and_some_runs_diverge_a_setting_is_seldom_named(monkeypatch):
+def test_where_nothing_matters_and_some_runs_diverge_a_hyperparameter_is_seldom_named(monkeypatch):
     monkeypatch.setattr("harness.reporter.stats.importance._PERMUTATIONS", 300)
     rng, false = np.random.default_rng(0), 0
     for _ in range(300):
@@ -53,7 +53,7 @@ def test_where_nothing_matters_and_some_runs_diverge_a_setting_is_seldom_named(m
     assert 0 < false <= scipy.stats.binom.ppf(0.99, 300, 0.05)
 
 
-def test_exact_fits_and_settings_that_never_varied_name_nothing_by_rounding():
+def test_exact_fits_and_hyperparameters_that_never_varied_name_nothing_by_rounding():
     steps, other = list(range(12)), [5 * step % 12 for step in range(12)]
     assert named(study([0.3] * 12, a=steps, b=other)) == []
     assert named(study([0.1 * step for step in steps], b=other, a=steps, same=["x"] * 12)) == ["a"]

@@ -144,7 +144,7 @@ def test_the_page_has_failed_runs_and_methods():
     assert load_results("study").verdicts["variant"].tolist() == ["b"]
 
 
-def test_the_methods_give_the_settings_of_other_algorithms_than_the_baselines():
+def test_the_methods_give_the_hyperparameters_of_other_algorithms_than_the_baselines():
     def runs(gamma_on_e, gamma_on_f):
         gammas = {"E": gamma_on_e, "F": gamma_on_f}
         return {env: [{"score": 1, "algorithm": {"class": "DQN", "gamma": gamma}}] for env, gamma in gammas.items()}

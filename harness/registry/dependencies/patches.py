@@ -16,7 +16,7 @@ from harness.registry.dependencies.side_effects import is_written_by_user, resol
 from harness.registry.fingerprint import is_users
 
 _SETTERS = ("setattr", "object")  # the second is `mock.patch.object`
-_SETTINGS = (int, float, str, tuple, list, dict, np.ndarray, np.generic)
+_DATA_TYPES = (int, float, str, tuple, list, dict, np.ndarray, np.generic)
 
 
 def script_file() -> Path | None:
@@ -52,7 +52,7 @@ def _patched(tree: ast.Module, namespace: dict[str, Any], script: dict[str, Any]
             # The values of a user's own classes are hashed anyway.
             is_own = module == namespace.get("__name__") or (name is None and is_users(module))
             if not is_own and module.partition(".")[0] not in sys.stdlib_module_names:
-                names = [name] if name else [one for one, value in vars(owner).items() if _is_setting(one, value)]
+                names = [name] if name else [one for one, value in vars(owner).items() if _may_be_patch(one, value)]
                 yield from ((owner, one) for one in names if one in vars(owner))
 
 
@@ -68,6 +68,6 @@ def _assignments(tree: ast.Module) -> Iterator[tuple[ast.expr, str | None]]:
                 yield target, str(name.value) if isinstance(name, ast.Constant) else None
 
 
-def _is_setting(name: str, value: Any) -> bool:
+def _may_be_patch(name: str, value: Any) -> bool:
     is_users_function = isinstance(value, FunctionType) and is_written_by_user(value)
-    return is_users_function or (not name.startswith("_") and isinstance(value, _SETTINGS))
+    return is_users_function or (not name.startswith("_") and isinstance(value, _DATA_TYPES))

@@ -24,7 +24,7 @@ _NOT_GLOBAL = (*_ATTRIBUTE, "LOAD_SUPER_ATTR", "STORE_", "DELETE_", "IMPORT_")
 
 class Import(NamedTuple):
     module: str
-    """It starts with dots if it is relative."""
+    """The name starts with dots if it is relative."""
     names: tuple[str, ...] = ()
 
     def modules(self, package: str | None) -> list[str]:

@@ -13,7 +13,7 @@ from harness.registry.loading import ExperimentFile
 @dataclass(frozen=True)
 class Surroundings:
     digest: str | None
-    """It is None where nothing has an effect, as in the built-in experiments."""
+    """The hash is None where nothing has an effect, as in the built-in experiments."""
     dependencies: Dependencies
 
     @classmethod

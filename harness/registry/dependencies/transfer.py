@@ -25,7 +25,7 @@ class Dependencies:
     sources: dict[str, str] = field(default_factory=dict)
     """A hash for each part of the user's code."""
     globals: dict[Global, bytes | None] = field(default_factory=dict)
-    """Each has its pickled value, if that is small and is not code."""
+    """Each global has its pickled value, if that is small and is not code."""
     patches: tuple[tuple[Any, str, Any], ...] = ()
     named_paths: frozenset[Path] = frozenset()
     depends_on_loading: frozenset[str] = frozenset()

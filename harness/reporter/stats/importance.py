@@ -33,8 +33,8 @@ def importance(study: StudyRecord) -> list[dict[str, Any]]:
         others = _basis(len(values), (own for other, own in terms.items() if other != path))
         # Freedman and Lane's permutation test. The F distribution would take a few diverged runs for an effect.
         residuals = values - others @ (others.T @ values)
-        shuffled = np.vstack([residuals, rng.permuted(np.tile(residuals, (_PERMUTATIONS, 1)), axis=1)])
-        without, with_all = _residual_sum_of_squares(shuffled, others), _residual_sum_of_squares(shuffled, whole)
+        permuted = np.vstack([residuals, rng.permuted(np.tile(residuals, (_PERMUTATIONS, 1)), axis=1)])
+        without, with_all = _residual_sum_of_squares(permuted, others), _residual_sum_of_squares(permuted, whole)
         gain = without / with_all
         p.append(np.mean(gain >= gain[0] * (1 - 1e-6)) if gain[0] > 1 + 1e-6 else 1)
         shares.append((without[0] - with_all[0]) / _residual_sum_of_squares(values, _basis(len(values), [])))
@@ -45,11 +45,11 @@ def importance(study: StudyRecord) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["importance"] if row["verdict"] == MATTERS else 0)
 
 
-def _terms(settings: Sequence[Any]) -> Sample:
+def _terms(tried: Sequence[Any]) -> Sample:
     """Returns a quadratic in a number's rank, which no scale changes; or else an indicator of each choice."""
-    if all(type(one) in (int, float) for one in settings):
-        return np.vander(scipy.stats.rankdata(settings) / len(settings), 3)
-    choices = np.array(list(map(repr, settings)))
+    if all(type(one) in (int, float) for one in tried):
+        return np.vander(scipy.stats.rankdata(tried) / len(tried), 3)
+    choices = np.array(list(map(repr, tried)))
     return np.asarray(choices[:, None] == np.unique(choices), float)
 
 
