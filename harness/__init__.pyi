@@ -41,8 +41,8 @@ from .nn.agents.squashed import (
     TargetNetwork as TargetNetwork,
     TunedEntropy as TunedEntropy,
 )
-from .nn.optimizers import Adam as Adam, Optimizer as Optimizer
 from .nn.networks import CNN as CNN, LSTM as LSTM, MLP as MLP, Network as Network
+from .nn.optimizers import Adam as Adam, Optimizer as Optimizer
 from .registry.config import Config as Config
 from .registry.errors import InputError as InputError
 from .registry.experiment import Env as Env, Evaluation as Evaluation, Experiment as Experiment

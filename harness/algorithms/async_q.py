@@ -16,8 +16,8 @@ from harness.envs.spaces import ActionKind, Spaces
 from harness.losses.returns import clipped, n_step_returns
 from harness.nn.agents import rules
 from harness.nn.agents.q_network import QNetwork
-from harness.nn.targets import TargetModel
 from harness.nn.networks import LSTM, MLP, Network
+from harness.nn.targets import TargetModel
 from harness.registry.config import Config, Count, Fraction, Positive
 from harness.registry.search import Range
 from harness.rollout.behaviour import Behaviour

@@ -55,7 +55,8 @@ def _anchored(manifest: Manifest, results: Results) -> Manifest:
         try:
             if ":" in name:  # a table's cell is not to import a module
                 raise InputError("It names a module.")
-            jobs[name] = AnchorJob(resolve(Env(name)), f"random policy on {name}")
+            # Nothing says that another tool's runs kept to masks.
+            jobs[name] = AnchorJob(resolve(Env(name, action_masks=False)), f"random policy on {name}")
         except InputError as error:
             raise InputError(
                 f"Cannot measure a random policy on {name}. {error} Give --anchors, a CSV file with env and random."

@@ -3,14 +3,14 @@
 import copy
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from harness.envs import stepping
+from harness.envs import action_masks, stepping
 from harness.envs.spaces import Spaces
 from harness.envs.wrapper_statistics import layers, learning_normalizers
 from harness.registry.errors import InputError
@@ -31,20 +31,31 @@ class Findings:
     """Each completes a sentence that starts with the environment's name."""
 
 
-def probe(env: gym.Env[Any, Any]) -> Findings:
-    spaces, seconds = Spaces.of(env), 0.0
-    actions = spaces.random_actions(env, 0)
+def probe(env: gym.Env[Any, Any], *, use_masks: bool = True) -> Findings:
+    """Plays a few random steps, among the allowed actions if the environment masks them and `use_masks` is set."""
+    unmasked, seconds = Spaces.of(env), 0.0
+    actions = unmasked.random_actions(env, 0)
     _refuse_old_api(env.unwrapped)
-    seen = [np.array(spaces.encode(env.reset(seed=0)[0]))]
+    use_masks = use_masks and not unmasked.continuous
+    observation, info = env.reset(seed=0)
+    seen = [np.array(unmasked.encode(observation))]
+    source, notes = action_masks.find_source(env, info, seed=0) if use_masks else (None, [])
+    spaces = replace(unmasked, mask_source=source)
+    mask = spaces.action_mask(env, info)
     for _ in range(_STEPS):
-        action, start = actions.sample(), time.perf_counter()
-        observation, _, terminated, truncated, _ = stepping.step(env, action)
+        action, start = spaces.random_action(actions, mask), time.perf_counter()
+        observation, _, terminated, truncated, info = stepping.step(env, action)
+        mask = spaces.action_mask(env, info, terminated, truncated)
         seconds += time.perf_counter() - start
-        seen.append(np.array(spaces.encode(observation)))
+        seen.append(np.array(unmasked.encode(observation)))
+        if use_masks and not (source or notes):
+            notes += action_masks.unused_masks(env, info)
         if terminated or truncated:
-            seen.append(np.array(spaces.encode(env.reset()[0])))
+            observation, info = env.reset()
+            seen.append(np.array(unmasked.encode(observation)))
+            mask = spaces.action_mask(env, info)
     shapes = tuple(layer.obs_rms.mean.shape for layer in learning_normalizers(env))
-    notes = [*_lost_in_float32(np.stack(seen)), *_about_wrappers(env, spaces, None if shapes else seen[0])]
+    notes += [*_lost_in_float32(np.stack(seen)), *_about_wrappers(env, unmasked, None if shapes else seen[0])]
     return Findings(spaces, seconds / _STEPS, shapes, notes)
 
 

@@ -1,7 +1,8 @@
 """How an environment's spaces look to a learner: a flat vector or an image in, and an index or a flat vector out."""
 
 import functools
-from dataclasses import dataclass, replace
+import itertools
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -47,10 +48,6 @@ class Spaces:
     def __post_init__(self) -> None:
         # Filled now, since a compiled function that filled a cache would count as changing Python's state.
         _ = self.choices, self.mask_size, self.image
-
-    def with_masks_of(self, env: gym.Env[Any, Any], info: dict[str, Any]) -> "Spaces":
-        """Returns these spaces with the action masks that the environment, just reset, turns out to give."""
-        return self if self.continuous else replace(self, mask_source=action_masks.find_source(env, info))
 
     @property
     def observation_size(self) -> int:
@@ -157,7 +154,8 @@ class Spaces:
         """Draws from the space that `random_actions` returned, uniformly among the actions that the mask allows."""
         if action_mask is None:
             return actions.sample()
-        allowed = map(np.flatnonzero, np.split(action_mask, np.cumsum(self.choices[:-1], dtype=int)))
+        bounds = itertools.pairwise(itertools.accumulate(self.choices, initial=0))
+        allowed = (action_mask[start:stop].nonzero()[0] for start, stop in bounds)
         return self.decode(np.array([some[actions.np_random.integers(len(some))] for some in allowed], np.float32))
 
     def require_bounds(self) -> None:
@@ -180,6 +178,13 @@ class Spaces:
     def allowed_actions(self, observation: Any) -> Any:
         """Returns the boolean action masks of a batch of stored observations, or None if actions are not masked."""
         return observation[..., -self.mask_size :] > 0 if self.mask_size else None
+
+    def is_forbidden(self, action: Floats, observation: Floats) -> bool:
+        """Says whether the mask in one stored observation forbids a stored action."""
+        if not self.mask_size:
+            return False
+        starts = itertools.accumulate(self.choices, initial=-self.mask_size)
+        return not all(observation[start + int(choice)] for start, choice in zip(starts, action.tolist(), strict=False))
 
     def encode(self, observation: Any, action_mask: Mask | None = None) -> Any:
         """Returns the observation as it is stored, with discrete parts one-hot. No mask allows every action."""

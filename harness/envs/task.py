@@ -139,7 +139,8 @@ def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[An
     # A file that is only named is left to the trials, which can tell whether it is one that they write.
     (recorder := InputRecorder()).begin(homes, [path for path in dependencies.named_paths if path.is_dir()])
     with _specs_looked_up(homes) as inner_specs, closing(_make(spec, env.options, env.wrapper)) as made:
-        findings, kinds = probe(made), [type(layer) for layer in layers(made) if type(layer) is not _creator(spec)]
+        findings = probe(made, use_masks=env.action_masks)
+        kinds = [type(layer) for layer in layers(made) if type(layer) is not _creator(spec)]
         model = [Path(path) for path in [getattr(made.unwrapped, "fullpath", None)] if isinstance(path, str)]
         recorder.add_files(model)
         # The user's classes among them have been reached from the code that made them.
@@ -152,7 +153,8 @@ def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[An
             "inner": inner,
         }
         # These are left out where they are empty, so that the keys of plain environments stay as they were released.
-        extra = {"side effects": surroundings.digest, "inputs": recorder.inputs()}
+        extra: dict[str, Any] = {"side effects": surroundings.digest, "inputs": recorder.inputs()}
+        extra |= {"action masks": findings.spaces.mask_source}
         identity |= {name: value for name, value in extra.items() if value}
         identity |= {"wrapper statistics": "kept"} if findings.normalizer_shapes else {}
         for _, own in inner_specs:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 
+from harness.envs import action_masks
+from harness.envs.action_masks import Mask
 from harness.envs.native import agrees, native_step
 from harness.envs.task import Task
 from harness.envs.video import filmed
@@ -37,6 +39,7 @@ class TrainedPolicy:
         self._task, self._trial, greedy = task, trial, agent.greedy()
         inference = Inference(greedy, agent, task.spaces, 1, compile=lambda function: function)
         self._actor = Actor(task.spaces, inference, 0, empty_rollout(greedy, task.spaces, 1), np.random.default_rng(0))
+        self._has_warned = False
 
     def reset(self) -> None:
         """Starts an episode, which matters to a recurrent policy."""
@@ -44,9 +47,9 @@ class TrainedPolicy:
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         """Returns the action for a raw observation, as the environment takes it. A masked one needs the mask."""
-        actor, spaces = self._actor, self._task.spaces
+        actor, spaces, mask = self._actor, self._task.spaces, self._checked(action_mask)
         try:
-            actor.observation[:] = spaces.encode(observation, action_mask)
+            actor.observation[:] = spaces.encode(observation, mask)
         except InputError as error:
             raise ValueError(f"A policy takes one observation from {spaces.observation_space}: {error}") from None
         actor.start_sequence()
@@ -54,6 +57,23 @@ class TrainedPolicy:
             actor.raise_fault(0, outcome)
         actor.record(0, 0, 0.0, False, False)  # which moves the hidden state on
         return spaces.decode(actor.env_action)
+
+    def _checked(self, action_mask: Any) -> Mask | None:
+        spaces, source = self._task.spaces, self._task.spaces.mask_source
+        if source and action_mask is not None:
+            try:
+                return action_masks.checked(action_mask, spaces.choices, "action_mask")
+            except InputError as error:
+                raise ValueError(f"A policy cannot take this mask: {error}") from None
+        if (source or action_mask is not None) and not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                f"This policy learned only among allowed actions, and may choose others without a mask. Pass {source} "
+                "as its second argument."
+                if source
+                else "This policy was trained without action masks, and ignores the one that it was given."
+            )
+        return None
 
     def make_env(self) -> Any:
         """Returns a new environment like the one that it was evaluated in."""
@@ -73,7 +93,7 @@ class TrainedPolicy:
         plan = self._trial.evaluation if episodes is None else self._trial.evaluation.replace(episodes=episodes)
         # On the trial's own engine, so that rounding leads to the same score.
         context = Context(self._trial, task, self.agent, native, History(self._trial.steps))
-        return Evaluator(self.agent, task, native, self.seed, context.compile_aside).score(plan)[0]
+        return Evaluator(context).score(plan)[0]
 
 
 def stored_policy(

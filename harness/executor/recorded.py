@@ -41,8 +41,9 @@ def task_today(name: str, identity: dict[str, Any], experiment: Experiment | Non
         env = Env(name)
     if env is None and (identity["id"] == "Custom" or ":" in identity["id"]):  # which would import a module
         raise InputError(f"{name} is made by your own code. {NEEDS_FILE}")
+    as_recorded = (env or Env(identity["id"])).model_copy(update={"action_masks": "action masks" in identity})
     try:
-        task = resolve(env or Env(identity["id"]), Surroundings.of(files_of(experiment)))
+        task = resolve(as_recorded, Surroundings.of(files_of(experiment)))
     except InputError as error:
         raise InputError(f"{error} If your own code registers it, give that file with --file.") from None
     if env is None and task.identity["code"] != identity["code"] and task.identity["versions"] == identity["versions"]:

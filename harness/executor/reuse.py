@@ -82,6 +82,8 @@ def why_stale(before: Summary, job: TrialJob) -> str:
         *(f"{name} has another version" for name in _differing(old_env["versions"], new_env["versions"])),
         *["its evaluation lacked the statistics of NormalizeObservation"]
         * ("wrapper statistics" in new_env.keys() - old_env.keys()),
+        *[f"its actions were {'masked' if 'action masks' in old_env else 'not masked'}"]
+        * (("action masks" in old_env) != ("action masks" in new_env)),
     ]
     if not reasons and old_env != new_env:
         reasons = ["its environment has other options, wrappers or code"]

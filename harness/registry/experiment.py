@@ -34,6 +34,8 @@ class Env(Validated):
     """The scores that count as 0 and 1, in place of a random policy's and the best run's."""
     reference: float | None = None
     """A target evaluation score. The report says how much sooner more workers reach it."""
+    action_masks: bool = True
+    """Whether agents and the random policy keep to the masks of `action_masks()` or `info["action_mask"]`, if any."""
 
     def __init__(self, source: str | Callable[..., Any], **fields: Any) -> None:
         fields.setdefault("name", getattr(source, "__name__", source) if callable(source) else source)

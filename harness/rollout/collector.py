@@ -1,6 +1,6 @@
 """The collector, which owns environments and plays a policy in them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from harness.envs import action_masks
 from harness.envs.native import Native
 from harness.envs.task import Task
 from harness.process import heartbeat
@@ -44,8 +45,15 @@ class Collector:
     """Actor i's transitions go into the i-th stretch of `rollout`."""
 
     def __init__(
-        self, task: Task, native: Native | None, inference: Inference, rollout: Rollout, streams: Sequence[Stream]
+        self,
+        task: Task,
+        native: Native | None,
+        inference: Inference,
+        rollout: Rollout,
+        streams: Sequence[Stream],
+        note: Callable[[str], None],
     ) -> None:
+        self._note = note
         self.rollout, self._spaces, self._native, self._inference = rollout, task.spaces, native, inference
         with ExitStack() as opened:
             self._envs = [opened.enter_context(replace(task, actor=stream.number).make()) for stream in streams]
@@ -126,8 +134,10 @@ class Collector:
         actor, spaces = self.actors[number], self._spaces
         if self._native:
             return native_loop.step_natively(actor.state, row)
+        if spaces.is_forbidden(actor.env_action, actor.observation):
+            self._note(action_masks.IGNORED)
         observation, reward, terminated, truncated, info = self._restorable[number].step(actor.env_action)
-        observation = spaces.encode(observation, spaces.action_mask(self._envs[number], info))
+        observation = spaces.encode(observation, spaces.action_mask(self._envs[number], info, terminated, truncated))
         outcome = actor.record(row, observation, reward, terminated, truncated)
         if spaces.image and info.get("life_lost"):  # the learner's episode ends, and the game goes on
             self.rollout.terminated[row], self.rollout.truncated[row], self.rollout.cut[row] = 1, 0, 1

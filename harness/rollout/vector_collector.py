@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from harness.envs import action_masks
 from harness.envs.spaces import Spaces
 from harness.envs.vector import FirstSubEnv, Observed
 from harness.process import heartbeat
@@ -51,7 +52,7 @@ class VectorCollector:
                 actor, row = actors[number], rows[number]
                 if step.reached:
                     steps, counts[number] = steps + 1, counts[number] + 1
-                    if outcome := actor.record(row, self._encode(step.reached), *step[1:4]):
+                    if outcome := actor.record(row, self._encode(step.reached, *step[2:4]), *step[1:4]):
                         episodes.append(actor.episode(steps, row, outcome))
                 if step.restart:
                     actor.start_episode(self._encode(step.restart))
@@ -67,10 +68,12 @@ class VectorCollector:
         for actor, row in zip(self._actors, rows, strict=True):
             if outcome := actor.accept(row):
                 actor.raise_fault(row, outcome)
+            if self._spaces.is_forbidden(actor.env_action, actor.observation):
+                self._note(action_masks.IGNORED)
         return [self._spaces.decode(actor.env_action) for actor in self._actors]
 
-    def _encode(self, observed: Observed) -> Any:
-        return self._spaces.encode(observed[0], self._spaces.action_mask(self._env, observed[1]))
+    def _encode(self, observed: Observed, *ended: bool) -> Any:
+        return self._spaces.encode(observed[0], self._spaces.action_mask(self._env, observed[1], *ended))
 
     def state_dict(self) -> NoReturn:
         raise TypeError("a VectorEnv cannot be restored")

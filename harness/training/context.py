@@ -73,7 +73,7 @@ class Context:
     def collector(self, behaviour: Policy | Behaviour, rollout: Rollout, streams: Sequence[Stream]) -> Collector:
         """Returns a collector for training, with its episodes begun. It is closed and checkpointed with the trial."""
         inference = self.inference(behaviour, batch_size(self.task, self.agent, len(streams)))
-        collector = Collector(self.task, self.native, inference, rollout, streams)
+        collector = Collector(self.task, self.native, inference, rollout, streams, self.history.note)
         self.cleanup.callback(collector.close)
         self.state.collectors.append(collector)
         for place, stream in enumerate(streams):

@@ -5,16 +5,14 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from harness.envs.native import Native
-from harness.envs.task import Task
 from harness.registry.experiment import Evaluation
 from harness.registry.trial import derive_seed
 from harness.rollout.behaviour import Behaviour
 from harness.rollout.collector import Collector, Stream
-from harness.rollout.inference import Compile, Inference, empty_rollout
+from harness.rollout.inference import Inference, empty_rollout
 from harness.rollout.policy import Policy, evaluation_mode
 from harness.rollout.transitions import Rollout
-from harness.training.algorithm import Agent
+from harness.training.context import Context
 from harness.training.generators import global_generators
 
 EPISODE_CHUNK = 1000
@@ -22,8 +20,9 @@ EPISODE_CHUNK = 1000
 
 
 class Evaluator:
-    def __init__(self, agent: Agent, task: Task, native: Native | None, seed: int, compile: Compile) -> None:
-        self._agent, self._task, self._native, self._seed, self._compile = agent, task, native, seed, compile
+    def __init__(self, context: Context) -> None:
+        self._agent, self._task, self._native = context.agent, context.task, context.native
+        self._seed, self._compile, self._note = context.trial.seed, context.compile_aside, context.history.note
         self._latest: Inference | None = None
 
     def score(self, plan: Evaluation) -> tuple[float, int]:
@@ -62,7 +61,8 @@ class Evaluator:
         if not (self._latest and _are_alike(behaviour, self._latest.behaviour)):  # tracing takes a tenth of a second
             self._latest = Inference(behaviour, self._agent, spaces, 1, self._compile)
         rollout = empty_rollout(behaviour, spaces, EPISODE_CHUNK)
-        with closing(Collector(self._task, self._native, self._latest, rollout, [Stream(rng)])) as collector:
+        collector = Collector(self._task, self._native, self._latest, rollout, [Stream(rng)], self._note)
+        with closing(collector):
             yield collector
 
 

@@ -55,7 +55,7 @@ def train(
         first_weights = [weights.detach().clone() for weights in agent.parameters()]
         if eager_because:
             history.note(eager_because)
-        evaluator = Evaluator(agent, task, context.native, trial.seed, context.compile_aside)
+        evaluator = Evaluator(context)
 
         def measure(step: int) -> None:
             algorithm.measure(agent, run, step)

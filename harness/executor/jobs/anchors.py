@@ -69,19 +69,20 @@ class AnchorJob:
     ) -> None:
         self.task.dependencies.install(recorder)
         returns: list[float] = []
-        steps = 0
+        spaces, steps = self.task.spaces, 0
         with global_generators(0, "anchor"), self.task.make() as env:
-            actions = self.task.spaces.random_actions(env, derive_seed(0, "anchor", "actions"))
+            actions = spaces.random_actions(env, derive_seed(0, "anchor", "actions"))
             while len(returns) < (_EPISODES if steps < self.steps else _FEWEST_EPISODES):
-                env.reset(seed=derive_seed(0, "anchor", len(returns)))
+                mask = spaces.action_mask(env, env.reset(seed=derive_seed(0, "anchor", len(returns)))[1])
                 returns.append(0.0)
                 for _ in range(_STEPS):
-                    reward, terminated, truncated = stepping.step(env, actions.sample())[1:4]
+                    _, reward, terminated, truncated, info = stepping.step(env, spaces.random_action(actions, mask))
                     returns[-1] += reward
                     steps += 1
                     heartbeat.beat()
                     if terminated or truncated:
                         break
+                    mask = spaces.action_mask(env, info)
                 on_progress(min(steps, self.steps))
         if not np.isfinite(returns).all():
             raise ValueError("The environment gave a random policy a reward that is not finite.")

@@ -8,7 +8,7 @@ from torch import nn
 
 from harness.envs.spaces import Spaces
 from harness.nn.networks.base import Network, Shape
-from harness.nn.networks.layers import Concatenated, Residual, initialized, unpacked
+from harness.nn.networks.layers import Concatenated, OnConcatenation, Residual, initialized, unpacked
 from harness.registry.config import AddedLater, Count
 from harness.registry.errors import InputError
 
@@ -115,6 +115,18 @@ class MLP(StockNetwork):
 
     def build(self, shape: Any) -> nn.Module:
         return self.body(shape[0])
+
+    def with_head(self, spaces: Spaces, outputs: int, gain: float = 1) -> nn.Sequential:
+        if type(self).whole is MLP.whole:
+            return super().with_head(spaces, outputs, gain)
+        return self.whole(self.inputs(spaces), outputs, gain)  # a subclass's own
+
+    def with_action(
+        self, spaces: Spaces, action_size: int, outputs: int = 1, *, features: int | None = None
+    ) -> nn.Module:
+        if type(self).whole is MLP.whole or features is not None:
+            return super().with_action(spaces, action_size, outputs, features=features)
+        return OnConcatenation(*unpacked(self.whole(self.inputs(spaces) + action_size, outputs)))
 
     def inputs(self, spaces: Spaces) -> int:
         """Returns the size of a stored observation, for layers that take it as it is."""
