@@ -6,3 +6,5 @@
 import lazy_loader
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# `from harness import *` must not put our `nn` in the place of torch's.
+__all__ = [name for name in __all__ if name not in ("buffers", "losses", "nn")]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from harness.registry.errors import unknown
 from harness.registry.experiment import Experiment
 from harness.registry.loading import find_experiment, load_experiment
 from harness.store.results import Results
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from harness.executor.policies import TrainedPolicy
     from harness.reporter.report import Report
+    from harness.training.algorithm import Algorithm
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Frames:
     """The learning curves, in the columns `variant`, `env`, `seed`, `step` and `return`."""
     notes: list[str]
     """The report's warnings, such as which trials crashed and why."""
+
+
+def preset(name: str) -> Algorithm:
+    """Returns the built-in config of this name, as `harness list` shows them."""
+    from harness.algorithms.presets import PRESETS
+
+    if name not in PRESETS:
+        raise unknown("preset", name, PRESETS)
+    return PRESETS[name].config
 
 
 def run_experiment(

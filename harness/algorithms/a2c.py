@@ -1,30 +1,40 @@
 """On-policy actor-critics, with one gradient step a batch: from Sutton and Barto's (2018, section 13.5) to A2C, which
 is A3C (Mnih et al., 2016) with its workers in step."""
 
-import functools
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.envs.spaces import Spaces
-from harness.losses.returns import clipped, n_step_returns
-from harness.losses.reward_scaler import RewardScaler
-from harness.losses.trust_region import TrustRegion
-from harness.nn.accumulation import RaggedUpdate
-from harness.nn.action_value import ActionValue
-from harness.nn.agents.actor_critic import ActorCritic
-from harness.nn.distributions import Distribution, Noise
-from harness.nn.networks import LSTM, MLP, Network
-from harness.nn.optimizers import Adam, RMSProp
-from harness.nn.targets import TargetModel
-from harness.registry.config import AddedLater, Count, Decay, Positive, Weight
-from harness.registry.search import Discount, LearningRate, Range
-from harness.rollout.sums import next_values
-from harness.rollout.transitions import Rollout
-from harness.training.algorithm import Algorithm, Footprint
-from harness.training.run import Run
+from harness import (
+    AddedLater,
+    Algorithm,
+    Count,
+    Decay,
+    Discount,
+    LearningRate,
+    Positive,
+    Range,
+    Rollout,
+    Run,
+    Spaces,
+    Weight,
+    evaluation_mode,
+)
+from harness.losses import RewardScaler, TrustRegion, clipped, n_step_returns, next_values
+from harness.nn import (
+    LSTM,
+    MLP,
+    ActionValue,
+    ActorCritic,
+    Distribution,
+    GradientMethod,
+    Network,
+    OptimizerOrName,
+    RaggedUpdate,
+    TargetModel,
+)
 
 Signal = Literal["return-minus-v", "td-v", "q-minus-v", "q", "td-q", "v"]
 
@@ -48,42 +58,63 @@ class Critics(ActorCritic):
     def q(self, observation: Any, action: Tensor) -> Tensor:
         assert self.action_value is not None
         inputs = self.features(observation, unroll=True) if self.value_body is None else self.normalizer(observation)
-        return self.action_value.forward(inputs, action)
+        value: Tensor = self.action_value(inputs, action)
+        return value
 
 
-class A2C(Algorithm):
-    revision: ClassVar[int] = 1
-    speed_settings: ClassVar[tuple[str, ...]] = ("processes",)
+class A2C(Algorithm, GradientMethod):
+    """Advantage actor-critic takes one gradient step on each rollout. Its `signal` gives the other actor-critics."""
+
+    revision = 1
+    supports = ("discrete", "continuous", "multi-discrete", "multi-binary")
+    speed_settings = ("processes",)
+    tensorflow_rmsprop = True
 
     signal: Signal = "return-minus-v"
     """What weights ∇ log π(a|s)."""
     actors: Count = 8
+    """The number of environments that are played for each update."""
     horizon: Count | None = 5
-    """Steps of each actor in a batch. With None a batch is `actors` whole episodes, and the critic Monte Carlo."""
+    """The steps of each actor in a batch. With None a batch is `actors` whole episodes, and the critic Monte Carlo."""
     lookahead: Count | None = None
     """The most rewards in a critic's target: 1 is TD, and None goes as far as the batch does."""
     trust_region: TrustRegion | None = None
+    """A trust region about a running average of past policies."""
     processes: bool = False
     """Whether each actor plays in a process of its own."""
 
     network: Network = MLP()
+    """The network of the policy and of the value function."""
     shared_network: bool = False
+    """Whether the policy and the value function share one trunk."""
     lstm: LSTM | None = None
+    """A recurrent layer after the shared trunk."""
     gamma: Discount = 0.99
-    optimizer: Literal["rmsprop", "adam"] = "rmsprop"
+    """The discount factor."""
+    optimizer: OptimizerOrName = "rmsprop"
+    """Any optimiser. "rmsprop" is TensorFlow's form, as in the A3C paper, and "RMSprop" is torch's."""
     optimizer_epsilon: Positive = 1e-5
+    """The epsilon of RMSProp and Adam."""
     rmsprop_decay: Annotated[Decay, AddedLater(0.99)] = 0.99
     """The share of RMSProp's average of squared gradients that is kept at each update."""
     sum_over_steps: bool = False
     """Whether an actor's loss is the sum over its steps, as in A3C, or their mean."""
     learning_rate: LearningRate = 7e-4
+    """The optimiser's learning rate."""
     anneal_learning_rate: bool = True
+    """Whether the learning rate falls linearly to 0 over the run."""
     value_weight: Annotated[Positive, Range(0.1, 2, log=True)] = 0.5
+    """The weight of the value loss."""
     entropy_weight: Weight = None
+    """The weight of the entropy bonus."""
     max_grad_norm: Positive | None = 0.5
+    """The norm to which the gradient is clipped."""
     scale_rewards: bool = True
+    """Whether rewards are divided by the standard deviation of their running discounted sum."""
     reward_clip: Positive | None = None
+    """The size to which rewards are clipped, after any scaling."""
     normalize_observations: bool = True
+    """Whether observations are standardised by their running mean and variance."""
 
     @model_validator(mode="after")
     def _fits_the_horizon(self) -> Self:
@@ -93,12 +124,6 @@ class A2C(Algorithm):
             raise ValueError("sum_over_steps needs a horizon of more than one step.")
         if self.processes and not (self.horizon and self.actors <= 256):
             raise ValueError("processes=True needs a horizon, and at most 256 actors.")
-        return self
-
-    @model_validator(mode="after")
-    def _fits_the_optimizer(self) -> Self:
-        if self.optimizer != "rmsprop" and self.rmsprop_decay != 0.99:
-            raise ValueError(f"rmsprop_decay means nothing to the optimizer {self.optimizer!r}.")
         return self
 
     @property
@@ -117,25 +142,22 @@ class A2C(Algorithm):
         return Critics(spaces, self.network, shared=self.shared_network, lstm=self.lstm, with_q=self._has_q)
 
     def train(self, agent: Critics, run: Run) -> None:
-        kind = Adam if self.optimizer == "adam" else functools.partial(RMSProp, decay=self.rmsprop_decay)
-        optimizer = kind(
-            agent.parameters(), self.learning_rate, epsilon=self.optimizer_epsilon, max_norm=self.max_grad_norm
-        )
-        average, rng = TargetModel(agent), run.rng("next actions")
-        scaler = RewardScaler(self.gamma, self.actors if self.horizon else 1)
-        run.keep(optimizer, average, rng, scaler)
-        step_on_episodes = RaggedUpdate(run, optimizer, lambda a2c, rows: a2c.losses(agent, average.network, rows))
+        optimizer = self.make_optimizer(agent.parameters(), self.learning_rate, self.max_grad_norm)
+        average, scaler = TargetModel(agent), RewardScaler(self.gamma, self.actors if self.horizon else 1)
+        run.keep(optimizer, average, scaler)
+        step_on_episodes = RaggedUpdate(run, optimizer, lambda _, batch: self.losses(agent, average.network, batch))
 
-        def update(a2c: A2C, rollout: Rollout, noise: Tensor) -> Tensor:
-            batch = a2c.prepare(agent, rollout, noise)
-            terms = a2c.actors if a2c.sum_over_steps else len(batch.weight)
-            if a2c.horizon:
-                norm = optimizer.minimize(a2c.losses(agent, average.network, batch).sum() / terms)
+        def update(rollout: Rollout) -> Tensor:
+            with evaluation_mode(agent):
+                batch = self.prepare(agent, rollout)
+            terms = self.actors if self.sum_over_steps else len(batch.weight)
+            if self.horizon:
+                norm = optimizer.minimize(self.losses(agent, average.network, batch).sum() / terms)
             else:
-                norm = step_on_episodes(a2c, batch, 1 / terms)
-            if a2c.trust_region:
-                average.polyak_update(1 - a2c.trust_region.decay)
-            if a2c.normalize_observations:
+                norm = step_on_episodes(None, batch, 1 / terms)
+            if self.trust_region:
+                average.polyak_update(1 - self.trust_region.decay)
+            if self.normalize_observations:
                 agent.observe(rollout.observation)
             return norm
 
@@ -144,18 +166,16 @@ class A2C(Algorithm):
             update = run.compile(update)
         else:
             rollouts = run.episodes(agent.sampling(), self.actors)
-        noise = Noise(run.spaces, rng, 1)
         for rollout in rollouts:
-            if self._has_q and len(noise.values) != len(rollout.reward):
-                noise = Noise(run.spaces, rng, len(rollout.reward))
             if self.scale_rewards:
                 rollout.reward.copy_(scaler(rollout))
             if self.anneal_learning_rate:
                 optimizer.set_rate(self.learning_rate * run.remaining)
-            run.log(gradient_norm=update(self, rollout, noise.draw() if self._has_q else noise.values))
+            run.log(gradient_norm=update(rollout))
 
     @torch.no_grad()
-    def prepare(self, agent: Critics, rollout: Rollout, noise: Tensor) -> Batch:
+    def prepare(self, agent: Critics, rollout: Rollout) -> Batch:
+        """Returns the rollout with the weight of each ∇ log π(a|s), and the critics' targets."""
         observation, action, _, next_observation = rollout[:4]
         reward = clipped(rollout.reward, self.reward_clip)
         v = next_v = q = next_q = v_target = q_target = torch.zeros_like(reward)
@@ -163,7 +183,7 @@ class A2C(Algorithm):
             v, next_v = agent.values(rollout)
             v_target = n_step_returns(reward, next_v, rollout.cut, self.gamma, self.lookahead)
         if self._has_q:
-            next_action = agent.policy(next_observation).sample(noise)
+            next_action = agent.policy(next_observation).sample()
             q, next_q = agent.q(observation, action), next_values(rollout, agent.q(next_observation, next_action))
             q_target = n_step_returns(reward, next_q, rollout.cut, self.gamma, self.lookahead)
         weights = {
@@ -177,7 +197,7 @@ class A2C(Algorithm):
         return Batch(observation, action, weights[self.signal], v_target, q_target)
 
     def losses(self, agent: Critics, average: Critics, batch: Batch) -> Tensor:
-        """-(weight log π(a|s) + c2 entropy) + c1 (the critics' errors)², for each row."""
+        """Returns -(weight log π(a|s) + c2 entropy) + c1 (the critics' errors)², for each transition."""
 
         def objective(policy: Distribution) -> Tensor:
             gain = batch.weight * policy.log_prob(batch.action)
@@ -193,10 +213,3 @@ class A2C(Algorithm):
         if self._has_q:
             loss = loss + self.value_weight * (agent.q(batch.observation, batch.action) - batch.q_target) ** 2
         return loss
-
-    def footprint(self, steps: int) -> Footprint:
-        return Footprint(self.actors if self.horizon else 1, min((self.horizon or 1000) * self.actors, steps))
-
-    def workload(self) -> tuple[float, float]:
-        rows = self.actors * (self.horizon or 100)
-        return 3 / rows, rows / 2

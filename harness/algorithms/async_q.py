@@ -3,39 +3,31 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
+import numpy as np
 import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.algorithms.asynchronous import Asynchronous, Replica
-from harness.buffers.replay import Memory, ReplayBuffer, Transitions
-from harness.buffers.storage import Indices
-from harness.envs.spaces import ActionKind, Spaces
-from harness.losses.returns import clipped, n_step_returns
-from harness.nn.agents import rules
-from harness.nn.agents.q_network import QNetwork
-from harness.nn.networks import LSTM, MLP, Network
-from harness.nn.targets import TargetModel
-from harness.registry.config import Config, Count, Fraction, Positive
-from harness.registry.search import Range
-from harness.rollout.behaviour import Behaviour
-from harness.rollout.sums import later
-from harness.rollout.transitions import Rollout
-from harness.training.algorithm import Footprint
-from harness.training.hogwild import Worker
-from harness.training.run import Run
+from harness import AddedLater, Config, Count, Fraction, Positive, Range, Rollout, Run, Spaces, Worker, evaluation_mode
+from harness.algorithms.asynchronous import Asynchronous
+from harness.buffers import Memory, ReplayBuffer, Transitions
+from harness.losses import clipped, later, n_step_returns
+from harness.nn import LSTM, MLP, Network, QNetwork, Replica, TargetModel
 
 
 class Schedules(Config):
-    """Each worker's ε falls from 1 to one of these values, which it draws anew every so many of its own steps."""
+    """Each worker's ε falls from 1 to a final value, which the worker draws anew from time to time."""
 
     finals: tuple[Fraction, ...] = (0.1, 0.01, 0.5)
+    """The final values of ε."""
     chances: tuple[Positive, ...] = (0.4, 0.3, 0.3)
+    """The relative probability of each final value."""
     share: Fraction = 0.2
-    """Of the run, over which it falls."""
+    """The share of the run over which ε falls."""
     redraw: Count = 5000
+    """The steps of a worker between its draws."""
 
     @model_validator(mode="after")
     def _a_chance_for_each(self) -> Self:
@@ -43,46 +35,47 @@ class Schedules(Config):
             raise ValueError("finals and chances must have one length, of 1 or more.")
         return self
 
-    def epsilons(self, worker: Worker, steps: int) -> Iterator[float]:
-        """One for each stretch of that many steps."""
-        return _Epsilons(self, worker, steps)
+    def draw_final(self, rng: np.random.Generator) -> float:
+        """Draws a final value of ε."""
+        return float(rng.choice(self.finals, p=[chance / sum(self.chances) for chance in self.chances]))
 
-
-class _Epsilons(Iterator[float]):
-    kept_attributes = ("_rng", "_final", "_stretches")
-
-    def __init__(self, schedules: Schedules, worker: Worker, steps: int) -> None:
-        self._schedules, self._worker, self._rng = schedules, worker, worker.rng("exploration")
-        self._period, self._stretches, self._final = -(-schedules.redraw // steps), 0, 1.0
-
-    def __next__(self) -> float:
-        schedules, worker = self._schedules, self._worker
-        if self._stretches % self._period == 0:
-            chances = [chance / sum(schedules.chances) for chance in schedules.chances]
-            self._final = self._rng.choice(schedules.finals, p=chances).item()
-        self._stretches += 1
-        left = max(0, 1 - worker.steps / worker.budget / schedules.share) if schedules.share else 0
-        return self._final + (1 - self._final) * left
+    def epsilon_at(self, progress: float, final: float) -> float:
+        """Returns ε when this share of the run is over."""
+        left = max(0, 1 - progress / self.share) if self.share else 0
+        return final + (1 - final) * left
 
 
 class AsyncQ(Asynchronous):
-    revision: ClassVar[int] = 1
-    supports: ClassVar[tuple[ActionKind, ...]] = ("discrete",)
+    """Asynchronous Q-learning has ε-greedy workers that share a Q-network and its target (Mnih et al., 2016)."""
+
+    revision = 1
+    supports = ("discrete",)
 
     t_max: Count = 5
+    """The steps over which a worker sums gradients before it applies them."""
     target: Literal["q", "sarsa", "n-step-q"] = "q"
+    """The target: one-step Q-learning's, Sarsa's, or one with every reward to the end of those steps."""
     target_interval: Annotated[Count, Range(100, 10_000, log=True)] = 500
-    """Steps of all workers between copies into the target network."""
+    """The steps of all workers between copies into the target network."""
     exploration: Schedules = Schedules()
+    """The workers' schedules for ε."""
     memory: Memory | None = None
-    """Gorila: each worker learns from a replay memory of its own, and not from its latest steps."""
+    """A replay buffer for each worker to learn from, as in Gorila. With None it learns from its latest steps."""
+    gradient_steps: Annotated[Count, AddedLater(1)] = 1
+    """The updates from the replay buffer after every `t_max` steps of a worker."""
+    n_step: Annotated[Count, AddedLater(1)] = 1
+    """The rewards in a target from the replay buffer, before it bootstraps."""
     network: Network = MLP(activation="relu", init="torch")
+    """The Q-network."""
     lstm: LSTM | None = None
+    """A recurrent layer after the network."""
 
     @model_validator(mode="after")
     def _replay_has_single_steps(self) -> Self:
         if self.memory and (self.target != "q" or self.lstm):
-            raise ValueError("a replay memory holds single steps, so it needs target='q' and no lstm.")
+            raise ValueError("a replay buffer holds single steps, so it needs target='q' and no lstm.")
+        if not self.memory and (self.gradient_steps, self.n_step) != (1, 1):
+            raise ValueError("gradient_steps and n_step need a replay buffer. Without one, try target='n-step-q'.")
         return self
 
     def agent(self, spaces: Spaces) -> QNetwork:
@@ -90,60 +83,56 @@ class AsyncQ(Asynchronous):
 
     def train(self, agent: QNetwork, run: Run) -> None:
         optimizer = self.share(agent, run)
-        target = TargetModel(agent)
-        target.network.share_memory()
-        copies = torch.zeros(1, dtype=torch.int64).share_memory_().numpy()
-        self.in_workers(agent, optimizer, run, functools.partial(self.work, target, copies))
+        target, target_updates = TargetModel(agent).share_memory(), torch.tensor(0).share_memory_()  # type: ignore[no-untyped-call]
+        self.in_workers(agent, optimizer, run, functools.partial(self.work, target, target_updates))
 
-    def work(self, target: TargetModel[QNetwork], copies: Indices, worker: Worker, replica: Replica) -> Iterator[None]:
-        local, epsilons = replica.network, self.exploration.epsilons(worker, self.t_max)
-        epsilon, chance, rng = torch.tensor([next(epsilons)]), torch.zeros(2), worker.rng("next actions")
-        replay = ReplayBuffer(worker, self.memory, gamma=self.gamma) if self.memory else None
-        worker.keep(target, copies, epsilons, epsilon, rng, replay)
+    def work(
+        self, target: TargetModel[QNetwork], target_updates: Tensor, worker: Worker, replica: Replica
+    ) -> Iterator[None]:
+        """Runs the loop of one worker, and yields after each update."""
+        local, schedules, rng = replica.network, self.exploration, worker.rng("exploration")
+        buffer = ReplayBuffer(worker, self.memory, gamma=self.gamma, n_step=self.n_step) if self.memory else None
+        now = worker.keep(target, target_updates, rng, buffer, final_epsilon=schedules.draw_final(rng), since_draw=0)
+        worker.keep(epsilon := torch.tensor(schedules.epsilon_at(0, now.final_epsilon)))
 
         @worker.compile
-        def update(learner: AsyncQ, rows: Rollout | Transitions, epsilon: Tensor, chance: Tensor) -> Tensor:
-            returns = learner.returns(local, target.network, rows, epsilon, chance)
-            loss: Tensor = (returns - local.q(rows.observation, rows.action)).square().mean()
-            replica.minimize(learner.t_max * loss)  # the sum over a segment, and as much for a replayed batch
-            return loss
+        def update(batch: Rollout | Transitions) -> Tensor:
+            returns = self.returns(local, target.network, batch, epsilon)
+            loss: Tensor = (returns - local.q(batch.observation, batch.action)).square().mean()
+            replica.minimize(self.t_max * loss)  # the sum over the steps, and as much for a replayed batch
+            return loss.detach()
 
-        for rollout in worker.rollouts(Behaviour(local.greedy().network, rules.epsilon_greedy, epsilon), self.t_max):
-            if replay is not None:
-                replay.add(rollout)
-            if replay is None or replay.ready:
-                if self.target == "sarsa":
-                    rng.random(dtype="float32", out=chance.numpy())
-                replica.anneal()
-                worker.log(value_loss=update(self, rollout if replay is None else replay.sample(), epsilon, chance))
+        for rollout in worker.rollouts(local.exploring(epsilon), self.t_max):
+            if self.reward_clip:
+                rollout.reward.copy_(clipped(rollout.reward, self.reward_clip))
+            if buffer is not None:
+                buffer.add(rollout)
+            replica.anneal()
+            for _ in range(self.gradient_steps if buffer is None or buffer.ready else 0):
+                worker.log(value_loss=update(rollout if buffer is None else buffer.sample()))
                 worker.updated()
-            if (due := worker.steps // self.target_interval) > copies[0]:
-                copies[0] = due
+            if (due := worker.steps // self.target_interval) > target_updates.item():
+                target_updates.fill_(due)
                 target.hard_update()
-            epsilon.fill_(next(epsilons))
+
+            now.since_draw += self.t_max
+            if now.since_draw >= schedules.redraw:
+                now.final_epsilon, now.since_draw = schedules.draw_final(rng), 0
+            epsilon.fill_(schedules.epsilon_at(worker.steps / worker.budget, now.final_epsilon))
             yield
 
     @torch.no_grad()
-    def returns(
-        self, local: QNetwork, target: QNetwork, rows: Rollout | Transitions, epsilon: Tensor, chance: Tensor
-    ) -> Tensor:
-        """r + γ max Q_target(s', ·); or with Sarsa, Q_target(s', a'); or with every reward to the segment's end."""
-        reward, next_q = clipped(rows.reward, self.reward_clip), target.forward(rows.next_observation)
+    def returns(self, local: QNetwork, target: QNetwork, batch: Rollout | Transitions, epsilon: Tensor) -> Tensor:
+        """Returns r + γ max Q_target(s', ·); or with Sarsa, Q_target(s', a'); or with every reward that follows."""
+        next_q: Tensor = target(batch.next_observation)
         next_value = next_q.amax(-1)
-        if self.target == "sarsa" and isinstance(rows, Rollout):
-            # The action that followed. At a cut none has yet, so one is drawn as the worker would draw it.
-            greedy = local.forward(rows.next_observation).argmax(-1).float()
-            drawn = torch.where(chance[0] < epsilon, (chance[1] * next_q.shape[-1]).long().float(), greedy)
-            next_action = torch.where(rows.cut > 0, drawn, later(rows.action[:, 0]))
+        if isinstance(batch, Transitions):
+            return batch.reward + batch.discount * next_value
+        if self.target == "sarsa":
+            # The action that followed. At a boundary none has yet, so one is drawn as the worker would draw it.
+            with evaluation_mode(local):
+                drawn = local.epsilon_greedy(batch.next_observation, epsilon).sample()[:, 0]
+            next_action = torch.where(batch.cut > 0, drawn, later(batch.action[:, 0]))
             next_value = next_q.gather(-1, next_action[:, None].long())[:, 0]
-        next_value = (1 - rows.terminated) * next_value
-        if self.target == "n-step-q" and isinstance(rows, Rollout):
-            return n_step_returns(reward, next_value, rows.cut, self.gamma)
-        return reward + self.gamma * next_value
-
-    def footprint(self, steps: int) -> Footprint:
-        batch, replay = (self.memory.batch, min(self.memory.size * self.workers, steps)) if self.memory else (0, 0)
-        return Footprint(self.workers, self.workers * (self.t_max + batch), replay, self.workers)
-
-    def workload(self) -> tuple[float, float]:
-        return 2 / self.t_max, self.memory.batch if self.memory else self.t_max
+        next_value = (1 - batch.terminated) * next_value
+        return n_step_returns(batch.reward, next_value, batch.cut, self.gamma, None if self.target == "n-step-q" else 1)

@@ -2,21 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Literal, Self
 
-import torch
-from pydantic import model_validator
-from torch import Tensor, nn
+from pydantic import Field, model_validator
+from torch import nn
 
-from harness.nn.optimizers import BaseOptimizer, GradientMethod, Optimizer, OptimizerOrName
-from harness.nn.optimizers.base import Gradients, gradients_of
-from harness.nn.optimizers.config import COMPILED, SHARED
-from harness.nn.targets import copy_buffers, copy_network
-from harness.registry.config import AddedLater, Config, Count, Decay, Positive, Workers
-from harness.registry.search import Discount, Range
-from harness.training.algorithm import Algorithm
-from harness.training.hogwild import Mode, Worker, run_workers
-from harness.training.run import Run
+from harness import (
+    AddedLater,
+    Algorithm,
+    Config,
+    Count,
+    Decay,
+    Discount,
+    Optimizer,
+    Positive,
+    Range,
+    Run,
+    Worker,
+    run_workers,
+)
+from harness.nn import BaseOptimizer, GradientMethod, OptimizerOrName, Replica
 
 
 class LogUniform(Config):
@@ -40,53 +45,15 @@ class LogUniform(Config):
         return value
 
 
-class Replica:
-    """A worker's own copy of the network. A gradient of the copy moves the shared weights, which it then takes over.
-
-    Buffers, such as batch normalisation's statistics, are shared: every worker updates them, without a lock.
-    """
-
-    def __init__(self, network: nn.Module, shared: BaseOptimizer, rate: Callable[[], float]) -> None:
-        self.network: Any = copy_network(network, share_buffers=True)
-        self.parameters: list[Tensor] = list(self.network.parameters())
-        self._shared_network, self._shared, self._current_rate = network, shared, rate
-
-    def anneal(self) -> None:
-        """Sets the learning rate that the schedule gives for now."""
-        self._shared.set_rate(self._current_rate())
-
-    def minimize(self, loss: Tensor) -> Tensor:
-        """Takes one step down a loss of the copy, and returns the gradient's norm before clipping."""
-        return self.step(gradients_of(loss, self.parameters))
-
-    @torch.no_grad()
-    def step(self, gradients: Gradients) -> Tensor:
-        """Takes one step down a gradient for each parameter, and returns their norm before clipping."""
-        norm = self._shared.step(gradients)
-        for ours, shared in zip(self.parameters, self._shared.parameters, strict=True):
-            ours.copy_(shared)
-        copy_buffers(self.network, self._shared_network)  # those that a layer has replaced, and so no longer shares
-        return norm
-
-    def state_dict(self) -> dict[str, Any]:
-        """Returns the state of the copy, and of this worker's optimiser."""
-        return {"network": self.network.state_dict(), "optimizer": self._shared.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Copies the state into the tensors that it has."""
-        self.network.load_state_dict(state["network"])
-        self._shared.load_state_dict(state["optimizer"])
-
-
 class Asynchronous(Algorithm, GradientMethod):
     """The hyperparameters and the workers of an asynchronous method."""
 
-    tensorflow_rmsprop: ClassVar[bool] = True
-    has_workers: ClassVar[bool] = True
+    tensorflow_rmsprop = True
+    has_workers = True
 
-    workers: Workers = 2
+    workers: Annotated[int, Field(ge=1, le=256)] = 2
     """How many workers play and update at once."""
-    mode: Mode = "processes"
+    mode: Literal["processes", "interleaved"] = "processes"
     """Whether each worker is a process, or they take turns in one, which is reproducible."""
 
     optimizer: OptimizerOrName = "shared-rmsprop"
@@ -108,13 +75,6 @@ class Asynchronous(Algorithm, GradientMethod):
     t_max: Count | None = 5
     """The steps over which a worker sums gradients before it applies them."""
 
-    @model_validator(mode="after")
-    def _averages_can_be_shared(self) -> Self:
-        optimizer = self.optimizer_config()
-        if optimizer.name.startswith(SHARED) and optimizer.kind not in COMPILED:
-            raise ValueError(f"workers can share the averages of {', '.join(COMPILED)} only. Leave out {SHARED!r}.")
-        return self
-
     def optimizer_config(self) -> Optimizer:
         """Returns the optimiser with the options that the algorithm's own fields give it."""
         optimizer = super().optimizer_config()
@@ -122,6 +82,7 @@ class Asynchronous(Algorithm, GradientMethod):
 
     @property
     def cores(self) -> int:
+        """The number of processes that it keeps busy."""
         return self.workers if self.mode == "processes" else 1
 
     def share(self, agent: nn.Module, run: Run) -> BaseOptimizer:
@@ -138,10 +99,10 @@ class Asynchronous(Algorithm, GradientMethod):
         """Runs `work` in each worker, with a replica of the agent, until the budget is spent."""
 
         def life(worker: Worker) -> Iterator[None]:
-            own = optimizer.for_worker(share_averages=self.optimizer_config().name.startswith(SHARED))
+            own = optimizer.for_worker(share_averages=self.optimizer_config().is_shared)
             rate = optimizer.first_rate
             replica = Replica(agent, own, lambda: rate * worker.remaining if self.anneal_learning_rate else rate)
-            worker._context.state.objects.append(replica)
+            worker.keep(replica)
             yield from work(worker, replica)
 
         run_workers(run, life, self.workers, self.mode)

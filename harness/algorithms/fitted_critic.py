@@ -6,15 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from harness.buffers.batches import minibatches
-from harness.losses.returns import GAE, Advantage, explained_variance, standardized
-from harness.losses.reward_scaler import RewardScaler
-from harness.nn.agents.actor_critic import ActorCritic
-from harness.nn.distributions import Distribution, mapped
-from harness.nn.optimizers import Adam
-from harness.registry.config import Config, Count
-from harness.registry.search import LearningRate
-from harness.training.run import Run
+from harness import Count, LearningRate, Run, evaluation_mode
+from harness.buffers import minibatches
+from harness.losses import GAE, Advantage, RewardScaler, explained_variance, standardized
+from harness.nn import ActorCritic, Distribution, GradientMethod, mapped
 
 
 class PolicyBatch(NamedTuple):
@@ -24,31 +19,38 @@ class PolicyBatch(NamedTuple):
     old_policy: Distribution
 
 
-class FittedCritic(Config):
+class FittedCritic(GradientMethod):
+    """A value function with an optimiser of its own, which is fitted to each rollout after the policy's step."""
+
     advantage: Advantage = GAE(lam=0.98)
+    """The estimator of the advantage."""
     epochs: Count = 5
+    """The passes over each rollout."""
     minibatch: Count = 64
+    """The transitions in each gradient step."""
     learning_rate: LearningRate = 1e-3
+    """The optimiser's learning rate."""
     scale_rewards: bool = True
+    """Whether rewards are divided by the standard deviation of their running discounted sum."""
     normalize_advantages: bool = True
+    """Whether advantages are standardised over the whole rollout."""
 
     def batches(
         self, agent: ActorCritic, run: Run, horizon: int, gamma: float, *, normalize_observations: bool
     ) -> Iterator[PolicyBatch]:
         """Yields each batch for the policy's step, and then fits the values to it."""
-        optimizer = Adam(agent.value_parameters(), self.learning_rate)
-        scaler, shuffle = RewardScaler(gamma, 1), run.rng("minibatches")
-        run._context.state.objects += optimizer, scaler, shuffle
+        optimizer = self.make_optimizer(agent.value_parameters(), self.learning_rate)
+        scaler, rng = RewardScaler(gamma, 1), run.rng("minibatches")
+        run.keep(optimizer, scaler, rng)
 
         @run.compile
-        def fit(rows: tuple[Tensor, Tensor]) -> None:
-            observation, target = rows
+        def fit(observation: Tensor, target: Tensor) -> None:
             optimizer.minimize((agent.value(observation) - target).square().mean())
 
         for rollout in run.rollouts(agent.sampling(), horizon):
             if 2 * len(rollout.reward) < min(horizon, run.budget):
-                continue  # a step of full size on the budget's last few rows would only add noise
-            with torch.no_grad():
+                continue  # a step of full size on the budget's last few steps would only add noise
+            with torch.no_grad(), evaluation_mode(agent):
                 reward = scaler(rollout) if self.scale_rewards else rollout.reward
                 value, next_value = agent.values(rollout)
                 advantage = self.advantage(reward, value, next_value, rollout.cut, gamma)
@@ -59,6 +61,6 @@ class FittedCritic(Config):
             yield PolicyBatch(rollout.observation, rollout.action, weight, policy)
 
             target = value + advantage
-            for rows in minibatches((rollout.observation, target), min(self.minibatch, horizon), self.epochs, shuffle):
-                fit(rows)
+            for minibatch in minibatches((rollout.observation, target), min(self.minibatch, horizon), self.epochs, rng):
+                fit(*minibatch)
             run.log(explained_variance=explained_variance(value, target))

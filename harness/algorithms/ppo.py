@@ -1,26 +1,37 @@
 """Proximal Policy Optimization: Schulman, Wolski, Dhariwal, Radford and Klimov (2017), Algorithm 1."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.buffers.batches import minibatches
-from harness.envs.spaces import Spaces
-from harness.losses.objectives import Clip, Objective, Step
-from harness.losses.returns import GAE, Advantage, clipped, explained_variance, standardized
-from harness.losses.reward_scaler import RewardScaler
-from harness.nn.agents.actor_critic import ActorCritic
-from harness.nn.distributions import Distribution, mapped
-from harness.nn.networks import LSTM, MLP, Network
-from harness.nn.optimizers import Adam
-from harness.registry.config import Count, Positive, Weight
-from harness.registry.search import Discount, LearningRate
-from harness.rollout.policy import Bounds
-from harness.rollout.transitions import Rollout
-from harness.training.algorithm import Algorithm, Footprint
-from harness.training.run import Run
+from harness import (
+    Algorithm,
+    Bounds,
+    Count,
+    Discount,
+    LearningRate,
+    Positive,
+    Rollout,
+    Run,
+    Spaces,
+    Weight,
+    evaluation_mode,
+)
+from harness.buffers import minibatches
+from harness.losses import (
+    GAE,
+    Advantage,
+    Clip,
+    Objective,
+    RewardScaler,
+    Step,
+    clipped,
+    explained_variance,
+    standardized,
+)
+from harness.nn import LSTM, MLP, ActorCritic, Distribution, GradientMethod, Network, mapped
 
 
 class Batch(NamedTuple):
@@ -32,89 +43,123 @@ class Batch(NamedTuple):
     old_value: Tensor
 
 
-class PPO(Algorithm):
-    revision: ClassVar[int] = 1
+class PPO(Algorithm, GradientMethod):
+    """Proximal Policy Optimization makes epochs of minibatch updates on each rollout (Schulman et al., 2017)."""
+
+    revision = 1
+    supports = ("discrete", "continuous", "multi-discrete", "multi-binary")
 
     objective: Objective = Clip()
+    """The surrogate objective that the policy maximises."""
     advantage: Advantage = GAE()
+    """The estimator of the advantage."""
     network: Network = MLP()
+    """The network of the policy and of the value function."""
     shared_network: bool = False
+    """Whether the policy and the value function share one trunk."""
     lstm: LSTM | None = None
+    """A recurrent layer after the shared trunk."""
 
     # The paper's Table 3.
     actors: Count = 1
+    """The number of environments that are played for each update."""
     horizon: Count = 2048
+    """The steps of each actor in a rollout."""
     epochs: Count = 10
+    """The passes over each rollout."""
     minibatch: Count = 64
+    """The transitions in each gradient step."""
     gamma: Discount = 0.99
+    """The discount factor."""
     learning_rate: LearningRate = 3e-4
+    """The optimiser's learning rate."""
     adam_epsilon: Positive = 1e-5
+    """The epsilon of Adam and its relatives."""
 
-    # c1 and c2 of Eq. 9.
     value_weight: Weight = 0.5
+    """The weight of the value loss, c1 of Eq. 9."""
     entropy_weight: Weight = None
+    """The weight of the entropy bonus, c2 of Eq. 9."""
 
     # Seven of the nine tricks of Engstrom et al. (2020). The others are `network.init` and `network.activation`.
     value_clip: Positive | None = None
+    """The value loss is the larger of that of V and that of V held this near its old value."""
     scale_rewards: bool = True
+    """Whether rewards are divided by the standard deviation of their running discounted sum."""
     reward_clip: Positive | None = 10.0
+    """The size to which rewards are clipped, after any scaling."""
     anneal_learning_rate: bool = True
+    """Whether the learning rate falls linearly to 0 over the run."""
     normalize_observations: bool = True
+    """Whether observations are standardised by their running mean and variance."""
     observation_clip: Positive | None = 10.0
+    """The size to which observations are clipped, after any normalisation."""
     max_grad_norm: Positive | None = 0.5
+    """The norm to which the gradient of the policy and the value function together is clipped."""
 
     observation_variance_floor: Positive = 1e-8
+    """The least variance by which observations are normalised."""
     anneal_clip: bool = False
+    """Whether the clipped objective's ε falls linearly to 0 over the run."""
     normalize_advantages: bool = True
+    """Whether advantages are standardised over the whole rollout."""
     scale_actions: bool = True
+    """Whether [-1, 1] is stretched over the bounds of a continuous action."""
     clip_actions: bool = True
+    """Whether a continuous action is clipped to its bounds, on its way to the environment only."""
     bootstrap_time_limits: bool = True
+    """Whether a return goes on past a time limit, by the value of the state there."""
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        if self.lstm and self._rows % self.lstm.span:
-            raise ValueError(f"lstm.span, {self.lstm.span}, must divide the minibatch, {self._rows}.")
+        if self.lstm and self._batch_size % self.lstm.span:
+            raise ValueError(f"lstm.span, {self.lstm.span}, must divide the minibatch, {self._batch_size}.")
         if self.anneal_clip and not isinstance(self.objective, Clip):
             raise ValueError("anneal_clip needs objective=Clip().")
         return self
 
     def agent(self, spaces: Spaces) -> ActorCritic:
-        bounds = Bounds(scale=self.scale_actions, clip=self.clip_actions)
-        layers: dict[str, Any] = {
-            "shared": self.shared_network,
-            "lstm": self.lstm,
-            "observation_clip": self.observation_clip,
-        }
-        return ActorCritic(spaces, self.network, bounds=bounds, **layers)
+        return ActorCritic(
+            spaces,
+            self.network,
+            shared=self.shared_network,
+            observation_clip=self.observation_clip,
+            bounds=Bounds(scale=self.scale_actions, clip=self.clip_actions),
+            lstm=self.lstm,
+        )
 
     def train(self, agent: ActorCritic, run: Run) -> None:
-        optimizer = Adam(agent.parameters(), self.learning_rate, epsilon=self.adam_epsilon, max_norm=self.max_grad_norm)
-        scaler, shuffle = RewardScaler(self.gamma, self.actors), run.rng("minibatches")
+        optimizer = self.make_optimizer(agent.parameters(), self.learning_rate, self.max_grad_norm)
+        scaler, rng = RewardScaler(self.gamma, self.actors), run.rng("minibatches")
+        now = run.keep(optimizer, scaler, rng, objective=self.objective)
 
         @run.compile
-        def update(ppo: PPO, minibatch: Batch) -> Tensor:
-            return optimizer.minimize(ppo.loss(agent, minibatch))
+        def update(objective: Objective, minibatch: Batch) -> Tensor:
+            return optimizer.minimize(self._with(objective).loss(agent, minibatch))
 
-        now = run.keep(optimizer, scaler, shuffle, ppo=self)  # with the objective as it has adapted so far
         for rollout in run.rollouts(agent.sampling(), self.horizon, self.actors):
-            batch = self.prepare(agent, rollout, scaler)
             if self.anneal_learning_rate:
                 optimizer.set_rate(self.learning_rate * run.remaining)
             if self.anneal_clip and isinstance(self.objective, Clip):
-                now.ppo = self.replace({"objective.epsilon": self.objective.epsilon * run.remaining})
-            ppo, span = now.ppo, self.lstm.span if self.lstm else 1
-            norms = [update(ppo, rows) for rows in minibatches(batch, self._rows, self.epochs, shuffle, span=span)]
+                now.objective = self.objective.replace(epsilon=self.objective.epsilon * run.remaining)
 
-            diagnostics = ppo.diagnostics(agent, batch)
+            with evaluation_mode(agent):  # in which the old policy acted
+                batch = self.prepare(agent, rollout, scaler)
+            shuffled = minibatches(batch, self._batch_size, self.epochs, rng, span=self.lstm.span if self.lstm else 1)
+            norms = [update(now.objective, minibatch) for minibatch in shuffled]
+
+            with evaluation_mode(agent):
+                diagnostics = self._with(now.objective).diagnostics(agent, batch)
             run.log(**diagnostics, gradient_norm=torch.stack(norms).mean())
             # A config holds finite numbers only, and a run that has diverged is to end as such, not as a crash.
             kl = torch.as_tensor(diagnostics["kl"]).nan_to_num(nan=1e30, posinf=1e30)
-            now.ppo = ppo.replace(objective=ppo.objective.adapt(float(kl)))
+            now.objective = now.objective.adapt(float(kl))
 
     @torch.no_grad()
     def prepare(self, agent: ActorCritic, rollout: Rollout, scaler: RewardScaler) -> Batch:
+        """Returns the rollout with its advantages, value targets and old policy, and updates the running statistics."""
         reward = clipped(scaler(rollout) if self.scale_rewards else rollout.reward, self.reward_clip)
-        # Images are dear to look at, and have no normaliser to move.
+        # Images are not normalised, so one pass over them gives both the values and the old policy.
         old_policy, old_value = agent(rollout.observation) if agent.sees_images else (None, None)
         value, next_value = agent.values(rollout, old_value, bootstrap_time_limits=self.bootstrap_time_limits)
         advantage = self.advantage(reward, value, next_value, rollout.cut, self.gamma)
@@ -130,11 +175,11 @@ class PPO(Algorithm):
         return Batch(rollout.observation, rollout.action, advantage, value_target, old_policy, old_value)
 
     def loss(self, agent: ActorCritic, batch: Batch) -> Tensor:
-        """-(L - c1 (V - V_target)² + c2 entropy) (Eq. 9)."""
+        """Returns -(L - c1 (V - V_target)² + c2 entropy), averaged over the batch (Eq. 9)."""
         policy, value = agent(batch.observation)
         objective = self.objective(Step(policy, batch.old_policy, batch.action, batch.advantage))
         if objective.shape not in (batch.advantage.shape, ()):
-            raise ValueError(f"An objective returns one number a row, not a tensor of {tuple(objective.shape)}.")
+            raise ValueError(f"An objective returns one number a transition, not a tensor of {tuple(objective.shape)}.")
         if self.value_weight is not None:
             objective = objective - self.value_weight * self.value_loss(value, batch)
         if self.entropy_weight is not None:
@@ -142,6 +187,7 @@ class PPO(Algorithm):
         return -objective.mean()
 
     def value_loss(self, value: Tensor, batch: Batch) -> Tensor:
+        """Returns (V - V_target)² for each transition, or with `value_clip`, the clipped form of that."""
         error = (value - batch.value_target) ** 2
         if self.value_clip is None:
             return error
@@ -150,7 +196,7 @@ class PPO(Algorithm):
 
     @torch.no_grad()
     def diagnostics(self, agent: ActorCritic, batch: Batch) -> dict[str, Tensor | float]:
-        """On the whole batch, once its epochs are over."""
+        """Returns the numbers to log about the whole batch, once its epochs are over."""
         policy, value = agent(batch.observation)
         step = Step(policy, batch.old_policy, batch.action, batch.advantage)
         return {
@@ -161,12 +207,10 @@ class PPO(Algorithm):
             "explained_variance": explained_variance(batch.old_value, batch.value_target),
         }
 
+    def _with(self, objective: Objective) -> Self:
+        """Puts in the objective as it has adapted so far."""
+        return self.model_copy(update={"objective": objective})
+
     @property
-    def _rows(self) -> int:
+    def _batch_size(self) -> int:
         return min(self.minibatch, self.horizon * self.actors)
-
-    def footprint(self, steps: int) -> Footprint:
-        return Footprint(self.actors, min(self.horizon * self.actors, steps))
-
-    def workload(self) -> tuple[float, float]:
-        return self.epochs / self._rows, self._rows

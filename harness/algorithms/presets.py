@@ -1,7 +1,8 @@
-"""Named configs."""
+"""The presets: built-in algorithms by name."""
 
 from typing import Any, NamedTuple
 
+from harness import Algorithm
 from harness.algorithms.a2c import A2C
 from harness.algorithms.a3c import A3C
 from harness.algorithms.acer import ACER
@@ -11,18 +12,13 @@ from harness.algorithms.dqn import DQN, Dueling
 from harness.algorithms.ppo import PPO
 from harness.algorithms.reinforce import Baseline, Reinforce
 from harness.algorithms.sac import SAC
+from harness.algorithms.sac_parts import DoubleQ, Exploration, Smoothing, TargetNetwork
 from harness.algorithms.trpo import TRPO
 from harness.algorithms.vpg import AdaptiveVPG
 from harness.algorithms.vppo import VPPO
-from harness.buffers.prioritized import Priorities
-from harness.buffers.replay import Memory
-from harness.losses.objectives import Clip
-from harness.losses.trust_region import TrustRegion
-from harness.losses.value_losses import Alignment
-from harness.nn.agents.squashed import DoubleQ, Exploration, Smoothing, TargetNetwork
-from harness.nn.networks import CNN, LSTM, MLP
-from harness.registry.errors import unknown
-from harness.training.algorithm import Algorithm
+from harness.buffers import Memory, Priorities
+from harness.losses import Alignment, Clip, TrustRegion
+from harness.nn import CNN, LSTM, MLP
 
 
 class Preset(NamedTuple):
@@ -38,7 +34,7 @@ _DDPG = SAC(
     double_q=None,
     learning_rate=1e-3,
 )
-# The two from the post state every setting, so that no change of a default can move them.
+# The two from the post state every hyperparameter, so that no change of a default can move them.
 _NOT_SAC_POST = SAC(
     entropy=None,
     target=None,
@@ -85,7 +81,7 @@ _NATURE = CNN(convolutions=((32, 8, 4), (64, 4, 2), (64, 3, 1)), hidden=(512,))
 
 PRESETS = {
     "reinforce": Preset(Reinforce(), "The Monte Carlo policy gradient, with reward-to-go."),
-    "reinforce-baseline": Preset(Reinforce(baseline=Baseline()), "REINFORCE less a learned V(s)."),
+    "reinforce-baseline": Preset(Reinforce(baseline=Baseline()), "REINFORCE with a learned V(s) as its baseline."),
     "q-actor-critic": Preset(A2C(signal="q"), "The policy gradient weighted by a learned Q(s, a)."),
     "advantage-actor-critic": Preset(A2C(signal="q-minus-v"), "The same, weighted by Q(s, a) - V(s)."),
     "td-actor-critic": Preset(
@@ -114,7 +110,7 @@ PRESETS = {
         ),
         "PPO as in its paper's Table 3 and the last version of its authors' ppo1 code.",
     ),
-    "vppo": Preset(VPPO(), "V-PPO, an off-policy PPO, with the settings that measured best."),
+    "vppo": Preset(VPPO(), "V-PPO, an off-policy PPO, with the hyperparameters that measured best."),
     "vppo-post": Preset(_VPPO_POST, "V-PPO as its author's post gives it."),
     "dqn": Preset(DQN(), "Deep Q-network."),
     "double-dqn": Preset(DQN(double=True), "DQN whose target network only values the action that the other picks."),
@@ -125,12 +121,12 @@ PRESETS = {
         "DQN with no target network, held to the returns that followed.",
     ),
     "a3c": Preset(A3C(), "Asynchronous advantage actor-critic."),
-    "a3c-lstm": Preset(A3C(lstm=LSTM(), shared_network=True), "A3C with a layer of memory."),
+    "a3c-lstm": Preset(A3C(lstm=LSTM(), shared_network=True), "A3C with an LSTM."),
     "async-q": Preset(AsyncQ(), "Asynchronous one-step Q-learning."),
     "async-sarsa": Preset(AsyncQ(target="sarsa"), "Asynchronous one-step Sarsa."),
     "async-n-step-q": Preset(AsyncQ(target="n-step-q"), "Asynchronous n-step Q-learning."),
     "gorila": Preset(
-        AsyncQ(memory=Memory(size=10_000, batch=64)), "Asynchronous DQN, with a replay memory in each worker."
+        AsyncQ(memory=Memory(size=10_000, batch=64)), "Asynchronous DQN, with a replay buffer in each worker."
     ),
     "ddpg": Preset(_DDPG, "Deep deterministic policy gradient."),
     "td3": Preset(
@@ -142,7 +138,7 @@ PRESETS = {
         _NOT_SAC_POST.replace(
             loss="squared", alignment=Alignment(bootstrap=True), saturation_weight=0.1, learning_rate=1e-3
         ),
-        "SAC with no target network or entropy, with the settings that measured best.",
+        "SAC with no target network or entropy, with the hyperparameters that measured best.",
     ),
     "not-sac-post": Preset(_NOT_SAC_POST, "NoT-SAC as its author's post gives it."),
     "ppo-atari": Preset(
@@ -179,10 +175,3 @@ PRESETS = {
         "DQN for images, with the network of its 2015 paper.",
     ),
 }
-
-
-def preset(name: str) -> Algorithm:
-    """The config of this name, as `harness list` shows them."""
-    if name not in PRESETS:
-        raise unknown("preset", name, PRESETS)
-    return PRESETS[name].config

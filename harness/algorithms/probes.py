@@ -1,31 +1,24 @@
 """Algorithms that measure something for the report as they run."""
 
-import copy
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness import Count, Rollout, Run
 from harness.algorithms.ppo import PPO, Batch
 from harness.algorithms.reinforce import Reinforce
-from harness.buffers.batches import minibatches
-from harness.losses.objectives import Clip, Step
-from harness.losses.returns import GAE, n_step_returns, steps_since_start
-from harness.losses.reward_scaler import RewardScaler
-from harness.nn.agents.actor_critic import ActorCritic
-from harness.nn.optimizers import Adam, flat_gradient
-from harness.registry.config import Count
-from harness.rollout.sums import next_values
-from harness.rollout.transitions import Rollout
-from harness.training.run import Run
+from harness.buffers import minibatches
+from harness.losses import GAE, Clip, RewardScaler, Step, n_step_returns, next_values, steps_since_start
+from harness.nn import ActorCritic, Adam, copy_network, flat_gradient
 
 
 class FirstUpdate(PPO):
     """The PPO paper's Figure 2: the objectives along the line from the first policy, at 0, to the second, at 1."""
 
-    revision: ClassVar[int] = 1
+    revision = 1
     objective: Clip = Clip()
 
     def prepare(self, agent: Any, rollout: Rollout, scaler: RewardScaler) -> Batch:
@@ -38,7 +31,7 @@ class FirstUpdate(PPO):
         super().train(agent, run)
         new, batch = nn.utils.parameters_to_vector(agent.parameters()).detach(), agent.latest_batch
         with run.untimed(), torch.no_grad():
-            between, epsilon = copy.deepcopy(agent), self.objective.epsilon
+            between, epsilon = copy_network(agent).eval(), self.objective.epsilon
             for factor in (np.arange(41) / 20).tolist():
                 nn.utils.vector_to_parameters(old.lerp(new, factor), between.parameters())
                 step = Step(between.policy(batch.observation), batch.old_policy, batch.action, batch.advantage)
@@ -57,14 +50,16 @@ class FirstUpdate(PPO):
 class GradientVariance(Reinforce):
     """REINFORCE, after measuring each estimator of the policy gradient at its first policy, on the same episodes."""
 
-    revision: ClassVar[int] = 1
+    revision = 1
     measured_episodes: Count = 2000
+    """The episodes on which the estimators are measured."""
 
     def train(self, agent: ActorCritic, run: Run) -> None:
         with run.untimed():
-            fixed, count = copy.deepcopy(agent), self.measured_episodes
+            fixed, count = copy_network(agent), self.measured_episodes
             # On episodes of its own, since a baseline fitted to the measured ones would bias the gradient.
             self._fit_values(fixed, Rollout.joined(run.episodes_aside(fixed.sampling(), count, "values")), run)
+            fixed.eval()
             samples: dict[str, list[Tensor]] = {}
             for episode in run.episodes_aside(fixed.sampling(), count, "gradients"):
                 for name, gradient in self.gradients(fixed, episode):
@@ -81,7 +76,7 @@ class GradientVariance(Reinforce):
         super().train(agent, run)
 
     def gradients(self, agent: ActorCritic, episode: Rollout) -> Iterator[tuple[str, Tensor]]:
-        """All are weighted by γ^t, so that those without bias have one expectation."""
+        """Yields each estimator's gradient. All are weighted by γ^t, so that the unbiased have one expectation."""
         with torch.no_grad():
             reward, cut, discount = episode.reward, episode.cut, self.gamma ** steps_since_start(episode.cut)
             value = agent.value(episode.observation)
@@ -104,13 +99,13 @@ class GradientVariance(Reinforce):
         optimizer, rng, rounds = Adam(agent.value_parameters(), 1e-2), run.rng("fitting values"), 20
 
         @run.compile
-        def fit(rows: tuple[Tensor, Tensor]) -> None:
-            optimizer.minimize((agent.value(rows[0]) - rows[1]).square().mean())
+        def fit(observation: Tensor, target: Tensor) -> None:
+            optimizer.minimize((agent.value(observation) - target).square().mean())
 
         for done in range(rounds):
             with torch.no_grad():
                 next_value = next_values(episodes, agent.value(episodes.next_observation))
             optimizer.set_rate(1e-2 * (1 - done / rounds))
             targets = n_step_returns(episodes.reward, next_value, episodes.cut, self.gamma)
-            for rows in minibatches((episodes.observation, targets), 256, 1, rng):
-                fit(rows)
+            for minibatch in minibatches((episodes.observation, targets), 256, 1, rng):
+                fit(*minibatch)

@@ -2,39 +2,44 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 from torch import Tensor
 
+from harness import Algorithm, Count, Discount, NonNegative, Positive, Range, Run, Spaces, evaluation_mode
 from harness.algorithms.fitted_critic import FittedCritic, PolicyBatch
-from harness.envs.spaces import Spaces
-from harness.losses.objectives import Step
-from harness.nn.agents.actor_critic import ActorCritic
-from harness.nn.distributions import mapped
-from harness.nn.networks import MLP, Network
-from harness.nn.optimizers import flat_gradient, flatten_weights
-from harness.registry.config import Count, NonNegative, Positive
-from harness.registry.search import Discount, Range
-from harness.training.algorithm import Algorithm, Footprint
-from harness.training.run import Run
+from harness.losses import Step
+from harness.nn import MLP, ActorCritic, Network, flat_gradient, flatten_weights, mapped
 
 
 class TRPO(Algorithm):
-    revision: ClassVar[int] = 1
+    """Trust Region Policy Optimization takes a natural gradient step within a bound on the KL divergence."""
+
+    revision = 1
+    supports = ("discrete", "continuous", "multi-discrete", "multi-binary")
 
     max_kl: Annotated[Positive, Range(1e-3, 0.1, log=True)] = 0.01
+    """The most that the mean KL divergence of a step may be."""
     cg_steps: Count = 10
+    """The iterations of the conjugate gradient method."""
     damping: NonNegative = 0.1
+    """What is added to the diagonal of the Fisher matrix."""
     fisher_stride: Count = 5
-    """The Fisher matrix is estimated on every so many rows."""
+    """The Fisher matrix is estimated on one in this many transitions."""
     line_search_steps: Count = 10
+    """The step lengths that the line search tries, each half of the one before."""
 
     critic: FittedCritic = FittedCritic()
+    """The value function's fit, and the advantages that it gives."""
     network: Network = MLP()
+    """The network of the policy and of the value function."""
     horizon: Count = 1024
+    """The environment steps for each update of the policy."""
     gamma: Discount = 0.99
+    """The discount factor."""
     normalize_observations: bool = True
+    """Whether observations are standardised by their running mean and variance."""
 
     def agent(self, spaces: Spaces) -> ActorCritic:
         return ActorCritic(spaces, self.network, observation_clip=10)
@@ -42,11 +47,11 @@ class TRPO(Algorithm):
     def train(self, agent: ActorCritic, run: Run) -> None:
         parameters = agent.policy_parameters()
         weights = flatten_weights(parameters)
-        run.keep()  # the agent is all that one update leaves to the next
 
+        # The constraint is on the policy that acts, so it is measured in evaluation mode.
         @run.compile
         def assess(batch: PolicyBatch) -> tuple[Tensor, Tensor]:
-            with torch.no_grad():
+            with torch.no_grad(), evaluation_mode(agent):
                 return self.surrogate_and_kl(agent, batch)
 
         @run.compile
@@ -54,12 +59,13 @@ class TRPO(Algorithm):
             return flat_gradient(self.surrogate_and_kl(agent, batch)[0], parameters)
 
         @run.compile
-        def curvature(trpo: TRPO, observation: Tensor, vector: Tensor) -> Tensor:
-            return trpo.fisher_product(agent, observation, vector)
+        def curvature(observation: Tensor, vector: Tensor) -> Tensor:
+            with evaluation_mode(agent):
+                return self.fisher_product(agent, observation, vector)
 
         normalize = self.normalize_observations
         for batch in self.critic.batches(agent, run, self.horizon, self.gamma, normalize_observations=normalize):
-            fisher = functools.partial(curvature, self, batch.observation[:: self.fisher_stride].contiguous())
+            fisher = functools.partial(curvature, batch.observation[:: self.fisher_stride].contiguous())
             direction = conjugate_gradient(fisher, gradient(batch), self.cg_steps)
             # The longest step that the quadratic model of the KL divergence allows, then halves of it.
             step = direction * (2 * self.max_kl / (direction @ fisher(direction))).sqrt()
@@ -75,21 +81,16 @@ class TRPO(Algorithm):
                 run.log(kl=0, step_share=0, improvement=0)
 
     def surrogate_and_kl(self, agent: ActorCritic, batch: PolicyBatch) -> tuple[Tensor, Tensor]:
+        """Returns the mean of r A, and the mean KL(π_old ‖ π)."""
         step = Step(agent.policy(batch.observation), batch.old_policy, batch.action, batch.advantage)
         return (step.ratio * step.advantage).mean(), step.kl.mean()
 
     def fisher_product(self, agent: ActorCritic, observation: Tensor, vector: Tensor) -> Tensor:
-        """(F + damping I) v, where F is the Hessian of KL(π_old ‖ π) at π = π_old."""
+        """Returns (F + damping I) v, where F is the Hessian of KL(π_old ‖ π) at π = π_old."""
         parameters, policy = agent.policy_parameters(), agent.policy(observation)
         kl = mapped(torch.detach, policy).kl(policy).mean()  # type: ignore[arg-type]
         slope = flat_gradient(kl, parameters, create_graph=True)
         return flat_gradient((slope * vector).sum(), parameters) + self.damping * vector
-
-    def footprint(self, steps: int) -> Footprint:
-        return Footprint(batch=min(self.horizon, steps))
-
-    def workload(self) -> tuple[float, float]:
-        return self.critic.epochs / self.critic.minibatch, self.critic.minibatch
 
 
 def conjugate_gradient(product: Callable[[Tensor], Tensor], target: Tensor, steps: int) -> Tensor:

@@ -1,48 +1,51 @@
 """The vanilla policy gradient with an adaptive step size, as in the PPO paper's section 6.2."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 from torch import Tensor
 
+from harness import Algorithm, Count, Discount, Positive, Range, Run, Spaces, evaluation_mode
 from harness.algorithms.fitted_critic import FittedCritic, PolicyBatch
-from harness.envs.spaces import Spaces
-from harness.nn.agents.actor_critic import ActorCritic
-from harness.nn.networks import MLP, Network
-from harness.nn.optimizers import Adam
-from harness.registry.config import Count, Positive
-from harness.registry.search import Discount, Range
-from harness.training.algorithm import Algorithm, Footprint
-from harness.training.run import Run
+from harness.nn import MLP, ActorCritic, GradientMethod, Network
 
 # A policy that has become deterministic no longer moves, and its step would grow without end.
 _LARGEST_RATE = 1.0
 
 
-class AdaptiveVPG(Algorithm):
-    revision: ClassVar[int] = 1
+class AdaptiveVPG(Algorithm, GradientMethod):
+    """The vanilla policy gradient takes one step on each rollout, at a learning rate that follows the KL divergence."""
+
+    revision = 1
+    supports = ("discrete", "continuous", "multi-discrete", "multi-binary")
 
     target_kl: Annotated[Positive, Range(2e-4, 0.05, log=True)] = 2e-3
+    """The KL divergence that each step aims at."""
     learning_rate: Positive = 1e-3
-    """Of the first step."""
+    """The learning rate of the policy's first step."""
 
     critic: FittedCritic = FittedCritic()
+    """The value function's fit, and the advantages that it gives."""
     network: Network = MLP()
+    """The network of the policy and of the value function."""
     horizon: Count = 2500
+    """The environment steps for each update of the policy."""
     gamma: Discount = 0.99
+    """The discount factor."""
     normalize_observations: bool = True
+    """Whether observations are standardised by their running mean and variance."""
 
     def agent(self, spaces: Spaces) -> ActorCritic:
         return ActorCritic(spaces, self.network, observation_clip=10)
 
     def train(self, agent: ActorCritic, run: Run) -> None:
-        optimizer = Adam(agent.policy_parameters(), self.learning_rate)
+        optimizer = self.make_optimizer(agent.policy_parameters(), self.learning_rate)
         now = run.keep(optimizer, rate=self.learning_rate)
 
         @run.compile
         def update(batch: PolicyBatch) -> Tensor:
             optimizer.minimize(-(batch.advantage * agent.policy(batch.observation).log_prob(batch.action)).mean())
-            with torch.no_grad():
+            with torch.no_grad(), evaluation_mode(agent):
                 return batch.old_policy.kl(agent.policy(batch.observation)).mean()  # type: ignore[arg-type]
 
         normalize = self.normalize_observations
@@ -53,12 +56,7 @@ class AdaptiveVPG(Algorithm):
             optimizer.set_rate(now.rate)
 
     def adapt(self, rate: float, kl: float) -> float:
+        """Returns the learning rate that follows a step of this KL divergence."""
         if kl > 2 * self.target_kl:
             return rate / 1.5
         return min(rate * 1.5, _LARGEST_RATE) if kl < self.target_kl / 2 else rate
-
-    def footprint(self, steps: int) -> Footprint:
-        return Footprint(batch=min(self.horizon, steps))
-
-    def workload(self) -> tuple[float, float]:
-        return self.critic.epochs / self.critic.minibatch, self.critic.minibatch / 2

@@ -65,7 +65,7 @@ def _run(args: Namespace) -> bool:
 
 
 def _train(args: Namespace) -> bool:
-    from harness.algorithms.presets import preset
+    from harness.api import preset
 
     presets, envs = split([args.presets], []), split([args.envs], [])
     experiment = Experiment(variants={name: preset(name) for name in presets}, envs=envs, steps=100_000)

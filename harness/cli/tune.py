@@ -4,7 +4,7 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-from harness.algorithms.presets import preset
+from harness.api import preset
 from harness.cli.arguments import default_name, narrowing, split
 from harness.execution import execute, open_scheduler
 from harness.executor.jobs.context import Context

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.registry.config import Config, Fraction
 from harness.registry.search import Range
-from harness.rollout.sums import discounted_sums, later
+from harness.rollout.sums import discounted_sums as discounted_sums, later as later, next_values as next_values
 
 
 def n_step_returns(reward: Tensor, next_value: Tensor, cut: Tensor, gamma: float, n: int | None = None) -> Tensor:

@@ -10,15 +10,17 @@ from harness.registry.config import Config, Fraction, Positive
 
 
 class TrustRegion(Config):
-    """Keeps each row's step from moving the policy far from a running average of past policies."""
+    """Keeps each transition's step from moving the policy far from a running average of past policies."""
 
     decay: Fraction = 0.99
+    """The share of the average policy's weights that is kept at each update."""
     delta: Positive = 1.0
+    """The δ that bounds the step along the gradient of the KL divergence."""
 
     def __call__(
         self, objective: Callable[[Distribution], Tensor], policy: Distribution, average: Distribution
     ) -> Tensor:
-        """A surrogate whose gradient in the policy's statistics is z = g - max(0, (k·g - δ) / |k|²) k (Eq. 12).
+        """Returns a surrogate whose gradient in the policy's statistics is z = g - max(0, (k·g - δ) / |k|²) k (Eq. 12).
 
         g is the objective's gradient there, and k that of KL(average ‖ policy).
         """

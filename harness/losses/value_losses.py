@@ -15,6 +15,7 @@ from harness.rollout.sums import discounted_sums
 from harness.training.run import Run
 
 Loss = Literal["squared", "huber"]
+"""The type of a hyperparameter that names the loss on a TD error."""
 _MEASURED_EPISODES = 5
 
 
@@ -35,7 +36,7 @@ class Alignment(Config):
     """Whether G goes on past a time limit, by the present value of the state there. If not, it is biased."""
 
     def needs(self) -> dict[str, Any]:
-        """Of the replay memory."""
+        """Returns the keyword arguments with which a replay buffer stores what this term needs."""
         return {"returns_to_go": True, "last_observations": self.bootstrap}
 
     @torch.no_grad()

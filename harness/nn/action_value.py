@@ -8,8 +8,11 @@ from harness.envs.spaces import Spaces
 from harness.nn.networks import Network
 
 
-class AsPlayed(nn.Module):
-    """Clips a Gaussian's action as it was clipped on its way out, so that a critic has no slope past the bounds."""
+class ActionVector(nn.Module):
+    """Turns stored actions into a critic's input, of `spaces.action_size` columns. Discrete axes become one-hot.
+
+    A continuous action is clipped as it was on its way out, so that the critic has no slope past the bounds.
+    """
 
     low: Tensor
     high: Tensor
@@ -18,9 +21,14 @@ class AsPlayed(nn.Module):
         super().__init__()
         for name, bound, scaled in zip(("low", "high"), spaces.bounds, (-1, 1), strict=True):
             self.register_buffer(name, torch.tensor(np.where(spaces.bounded_axes, scaled, bound)), persistent=False)
+        self._one_hot_sizes = () if spaces.kind == "multi-binary" else spaces.choices
 
     def forward(self, action: Tensor) -> Tensor:
-        return action.maximum(self.low).minimum(self.high)
+        """Returns the vector of each action."""
+        if not self._one_hot_sizes:
+            return action.maximum(self.low).minimum(self.high)
+        axes = zip(action.split(1, -1), self._one_hot_sizes, strict=True)
+        return torch.cat([(axis == torch.arange(float(size))).float() for axis, size in axes], -1)
 
 
 class ActionValue(nn.Module):
@@ -37,15 +45,11 @@ class ActionValue(nn.Module):
         size = spaces.action_size
         self.embed = nn.Sequential(nn.Linear(size, embedding), nn.SiLU()) if embedding else nn.Identity()
         self.layers = network.with_action(spaces, embedding or size, features=features)
-        self.as_played = AsPlayed(spaces)
-        self._one_hot_sizes = () if spaces.kind == "multi-binary" else spaces.choices
+        self.action_vector = ActionVector(spaces)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:
         """Returns the value of each action, given as it is stored."""
-        if not self._one_hot_sizes:
-            return self.of_vector(state, self.as_played(action))
-        axes = zip(action.split(1, -1), self._one_hot_sizes, strict=True)
-        return self.of_vector(state, torch.cat([(axis == torch.arange(float(n))).float() for axis, n in axes], -1))
+        return self.of_vector(state, self.action_vector(action))
 
     def of_vector(self, state: Tensor, action: Tensor) -> Tensor:
         """Returns the value of each continuous action, or of each vector of weights over the discrete ones."""

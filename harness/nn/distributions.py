@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -69,6 +68,21 @@ class Categorical(NamedTuple):
     def mode(self) -> Tensor:
         """Returns the likeliest action in each state."""
         return greedy_action(self.log_probs)
+
+    def mixed_with_uniform(self, epsilon: float | Tensor, mask: Tensor | None = None) -> "Categorical":
+        """Returns the distribution that with probability ε is uniform over the allowed actions, and else this one."""
+        return _mixed_with_uniform(self.log_probs.exp(), epsilon, mask)
+
+
+def epsilon_greedy(values: Tensor, epsilon: float | Tensor, mask: Tensor | None = None) -> Categorical:
+    """Returns the distribution that with probability ε is uniform over the allowed actions, and else takes the best."""
+    distance = (greedy_action(masked(values, mask)) - torch.arange(float(values.shape[-1]))).abs()
+    return _mixed_with_uniform(1 - distance.clamp(max=1), epsilon, mask)  # one-hot, but NaN stays NaN
+
+
+def _mixed_with_uniform(probs: Tensor, epsilon: float | Tensor, mask: Tensor | None) -> Categorical:
+    uniform = 1 / probs.shape[-1] if mask is None else mask / mask.sum(-1, keepdim=True)
+    return Categorical((probs + epsilon * (uniform - probs)).log().clamp(min=_MASKED))
 
 
 class MultiCategorical(NamedTuple):
@@ -158,6 +172,7 @@ class Gaussian(NamedTuple):
 
 
 Distribution = Categorical | MultiCategorical | Gaussian
+"""The distribution that a policy-gradient method has over actions of any kind."""
 
 
 def discrete_distribution(spaces: Spaces, logits: Tensor, observation: Tensor) -> Categorical | MultiCategorical:
@@ -182,28 +197,25 @@ def log_tanh_slope(unsquashed: Tensor) -> Tensor:
     return (2 * (math.log(2) - distance - torch.log(1 + torch.exp(-2 * distance)))).sum(-1)
 
 
-class Noise:
-    """What `sample` needs, drawn outside a compiled function into one tensor that stays where it is."""
+class SquashedGaussian(NamedTuple):
+    """The distribution of tanh(u) for a Gaussian u, as in SAC. Every axis lies in [-1, 1]."""
 
-    def __init__(self, spaces: Spaces, rng: np.random.Generator, *shape: int) -> None:
-        self.values = torch.zeros(*shape, spaces.action_size if spaces.discrete else spaces.action_width)
-        self._array, self._rng, self._kind = self.values.numpy(), rng, spaces.kind
+    mean: Tensor
+    """The mean of each axis of u."""
+    log_std: Tensor
+    """The logarithm of the standard deviation of each axis of u."""
 
-    def draw(self) -> Tensor:
-        """Returns new noise: standard normal if actions are continuous, Gumbel for a `Discrete`, or else uniform."""
-        if self._kind == "discrete":
-            self._array[:] = self._rng.gumbel(size=self._array.shape)
-        elif self._kind == "continuous":
-            self._rng.standard_normal(dtype=np.float32, out=self._array)
-        else:
-            self._rng.random(dtype=np.float32, out=self._array)
-        return self.values
+    def sample_with_log_prob(self, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Draws an action in each state, and gives its log-density (Haarnoja et al., 2018, Eq. 21).
 
-    def state_dict(self) -> dict[str, Any]:
-        """Returns the state of its generator, and the last noise."""
-        return {"rng": self._rng.bit_generator.state, "values": self.values}
+        It takes standard normal noise, or else draws that from torch's generator. Gradients pass through both results.
+        """
+        noise = torch.randn(self.mean.shape) if noise is None else noise
+        unsquashed = Gaussian(*self).sample(noise)
+        # From the noise itself, which a tiny standard deviation cannot round away.
+        log_prob = -(0.5 * noise**2 + self.log_std + HALF_LOG_TAU).sum(-1)
+        return unsquashed.tanh(), log_prob - log_tanh_slope(unsquashed)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Restores what `state_dict` returned, in place."""
-        self._rng.bit_generator.state = state["rng"]
-        self.values.copy_(state["values"])
+    def mode(self) -> Tensor:
+        """Returns the squashed mean, which is the action for evaluation."""
+        return self.mean.tanh()

@@ -7,7 +7,7 @@ from harness.rollout.transitions import Remembered
 
 
 class Recurrence(nn.Module):
-    """Hochreiter and Schmidhuber (1997), with a forget gate. Gradients go back through at most `span` rows."""
+    """Hochreiter and Schmidhuber (1997), with a forget gate. Gradients go back through at most `span` steps."""
 
     def __init__(self, inputs: int, cells: int, span: int) -> None:
         super().__init__()
@@ -17,18 +17,22 @@ class Recurrence(nn.Module):
             nn.init.orthogonal_(layer.weight)
         nn.init.zeros_(self.from_input.bias)
         self.acting_state = torch.zeros(1, 2 * cells)
-        """Each actor puts its own here, and `forward` moves it on."""
+        """The actor of a `Behaviour` puts its hidden state here, and `forward` moves it on."""
 
     def forward(self, features: Tensor) -> Tensor:
         self.acting_state = self._advance(self.from_input(features), self.acting_state)
         return self.acting_state[:, : self.cells]
 
+    def next_state(self, features: Tensor, observation: Remembered) -> Tensor:
+        """Returns the hidden state after one step from each stored one. Its first `cells` columns are the output."""
+        return self._advance(self.from_input(features), observation.state)
+
     def step(self, features: Tensor, observation: Remembered) -> Tensor:
-        """The output for each row alone, from its stored state."""
-        return self._advance(self.from_input(features), observation.state)[:, : self.cells]
+        """Returns the output for each transition alone, from its stored state."""
+        return self.next_state(features, observation)[:, : self.cells]
 
     def unroll(self, features: Tensor, observation: Remembered) -> Tensor:
-        """The output along each `span` rows, from the stored state of the first, and of any that starts anew."""
+        """Returns the output along each `span` steps, from the stored state of the first or of a new episode."""
         rows, span = len(features), min(self.span, len(features))
 
         def by_time(column: Tensor) -> tuple[Tensor, ...]:

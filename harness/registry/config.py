@@ -11,11 +11,15 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from harness.registry.errors import InputError, unknown
 
 Positive = Annotated[float, Field(gt=0)]
+"""The type of a hyperparameter that is a number above 0."""
 NonNegative = Annotated[float, Field(ge=0)]
+"""The type of a hyperparameter that is a number of 0 or more."""
 Fraction = Annotated[float, Field(ge=0, le=1)]
+"""The type of a hyperparameter that is a number from 0 to 1."""
 Decay = Annotated[float, Field(ge=0, lt=1)]
+"""The type of a moving average's decay, which is at least 0 and below 1."""
 Count = Annotated[int, Field(ge=1)]
-Workers = Annotated[int, Field(ge=1, le=256)]
+"""The type of a hyperparameter that is a whole number of 1 or more."""
 Weight = Annotated[NonNegative | None, AfterValidator(lambda weight: weight or None)]
 """A term's weight in a loss. 0 is taken as None, so that the term is left out and not multiplied by zero."""
 

@@ -55,7 +55,9 @@ class Choice:
 
 Space = dict[str, Range | Choice]
 LearningRate = Annotated[Positive, Range(1e-5, 1e-2, log=True)]
+"""The type of a learning rate, which `harness tune` searches from 1e-5 to 1e-2."""
 Discount = Annotated[Fraction, Choice(0.9, 0.95, 0.98, 0.99, 0.995)]
+"""The type of a discount factor, for which `harness tune` tries five values from 0.9 to 0.995."""
 
 
 def declared_space(config: Config, prefix: str = "") -> Iterator[tuple[str, Range | Choice]]:

@@ -36,7 +36,10 @@ class Footprint(NamedTuple):
 
 
 class Algorithm(Config):
+    """A learning method and its hyperparameters. Subclass it and define `agent` and `train`."""
+
     supports: ClassVar[tuple[ActionKind, ...]] = ("discrete", "continuous")
+    """The kinds of actions that it takes, of `discrete`, `continuous`, `multi-discrete` and `multi-binary`."""
     speed_settings: ClassVar[tuple[str, ...]] = ()
     """Fields that change how fast it runs, and nothing that it learns."""
 
@@ -47,14 +50,14 @@ class Algorithm(Config):
 
     @abstractmethod
     def agent(self, spaces: Spaces) -> Agent:
-        """A new agent. torch's generator has been seeded. Raise `InputError` to refuse the spaces."""
+        """Returns a new agent. torch's generator has been seeded. Raise `InputError` to refuse the spaces."""
 
     @abstractmethod
     def train(self, agent: Any, run: "Run") -> None:
         """Improves the agent until the run's rollouts end."""
 
     def measure(self, agent: Any, run: "Run", step: int) -> None:
-        """Called after each evaluation, off the clock, for whatever it passes to `run.measure`."""
+        """Runs after each evaluation, off the clock, for whatever it passes to `run.measure`."""
 
     def workload(self) -> tuple[float, float]:
         """Updates for each environment step, and rows in each update. Only estimates of time use it."""
@@ -65,8 +68,10 @@ class Algorithm(Config):
         return Footprint()
 
     def checked_agent(self, spaces: Spaces) -> Agent:
+        """Returns a new agent, or raises `InputError` if the algorithm cannot take these spaces."""
         if spaces.kind not in self.supports:
-            raise InputError(f"{type(self).__name__} needs {self.supports[0]} actions, not {spaces.action_space}.")
+            kinds = " or ".join(self.supports)
+            raise InputError(f"{type(self).__name__} needs {kinds} actions, not {spaces.action_space}.")
         agent = self.agent(spaces)
         networks_of(greedy := agent.greedy(), agent)
         if greedy.bounds.squash:

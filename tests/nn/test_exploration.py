@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from harness.nn.agents.squashed import Policy
 from support import task_of
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
@@ -12,7 +13,6 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 from harness import MLP
 from harness.envs.known_answers import Eventful
 from harness.nn.agents import rules
-from harness.nn.agents.squashed import Policy
 from harness.nn.distributions import Categorical, Gaussian, Noise, log_tanh_slope
 
 

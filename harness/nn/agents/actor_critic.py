@@ -6,17 +6,18 @@ import torch
 from torch import Tensor, nn
 
 from harness.envs.spaces import Spaces
-from harness.nn.agents import rules
+from harness.nn.agents.behaviour_parts import PolicyWithParts
 from harness.nn.distributions import Distribution, Gaussian, discrete_distribution
 from harness.nn.networks import LSTM, Network
 from harness.nn.normalizer import Normalizer
 from harness.registry.errors import InputError
-from harness.rollout.behaviour import Behaviour
 from harness.rollout.columns import map_columns
-from harness.rollout.policy import Bounds, evaluation_mode
+from harness.rollout.policy import Bounds, Policy, evaluation_mode
 from harness.rollout.sums import later, next_values
 from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Agent
+
+_LEAST_VARIANCE = 1e-5
 
 
 class ActorCritic(Agent):
@@ -103,12 +104,14 @@ class ActorCritic(Agent):
         return seen
 
     def _distribution(self, features: Tensor, seen: Tensor) -> Distribution:
-        output = self.policy_head(features)
+        return self._from_output(self.policy_head(features), self.log_std, seen)
+
+    def _from_output(self, output: Tensor, log_std: Tensor | None, seen: Tensor) -> Distribution:
         if not self._spaces.continuous:
             return discrete_distribution(self._spaces, output, seen)
-        if self.log_std is not None:
-            return Gaussian(output, self.log_std.expand_as(output))
-        mean, variance = output[..., :-1], nn.functional.softplus(output[..., -1:]) + rules.LEAST_VARIANCE
+        if log_std is not None:
+            return Gaussian(output, log_std.expand_as(output))
+        mean, variance = output[..., :-1], nn.functional.softplus(output[..., -1:]) + _LEAST_VARIANCE
         return Gaussian(mean, (0.5 * variance.log()).expand_as(mean))
 
     def policy_parameters(self) -> list[nn.Parameter]:
@@ -120,18 +123,32 @@ class ActorCritic(Agent):
         """Returns the value function's parameters that are not frozen, without a shared trunk's."""
         return _trainable(self.value_head, self.value_body)
 
-    def sampling(self) -> Behaviour:
-        if self.log_std is not None:
-            return Behaviour(self._acting_network(), rules.sample_gaussian, self.log_std, self._bounds)
-        rule = rules.sample_categorical if self._spaces.discrete else rules.sample_one_variance
-        return Behaviour(self._acting_network(), rule, bounds=self._bounds)
+    def sampling(self) -> Policy:
+        """Returns the policy that draws actions from its distribution."""
+        return self._as_policy(self._sample, is_greedy=False)
 
-    def greedy(self) -> Behaviour:
-        rule = rules.take_best if self._spaces.discrete else rules.take_output
-        return Behaviour(self._acting_network(), rule, bounds=self._bounds)
+    def greedy(self) -> Policy:
+        """Returns the policy that takes the likeliest action."""
+        return self._as_policy(self._take_mode, is_greedy=True)
 
-    def _acting_network(self) -> nn.Module:
-        return nn.Sequential(self.normalizer, self.policy_body, self.recurrence or nn.Identity(), self.policy_head)
+    def _sample(self, observation: Any, noise: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        policy, next_state = self._policy_and_next_state(observation)
+        action = policy.sample(noise)
+        return action, policy.log_prob(action), next_state
+
+    def _take_mode(self, observation: Any, noise: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        policy, next_state = self._policy_and_next_state(observation)
+        return policy.mode(), torch.zeros(len(noise)), next_state
+
+    def _policy_and_next_state(self, observation: Any) -> tuple[Distribution, Tensor | None]:
+        if self.recurrence is None:
+            return self.policy(observation), None
+        state = self.recurrence.next_state(self.policy_body(self.normalizer(observation.seen)), observation)
+        return self._distribution(state[:, : self.width], observation.seen), state
+
+    def _as_policy(self, act: Any, *, is_greedy: bool) -> Policy:
+        state_size = 2 * self.width if self.recurrence else 0
+        return PolicyWithParts(act, bounds=self._bounds, state_size=state_size, agent=self, is_greedy=is_greedy)
 
 
 def _trainable(*modules: nn.Module | None) -> list[nn.Parameter]:

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from harness.envs.spaces import Spaces
-from harness.nn.agents import rules
-from harness.nn.distributions import masked
+from harness.nn.distributions import Categorical, epsilon_greedy, greedy_action, masked
 from harness.nn.networks import LSTM, Network
-from harness.rollout.behaviour import Behaviour
+from harness.rollout.policy import Policy
 from harness.training.algorithm import Agent
 
 
@@ -34,10 +33,13 @@ class QNetwork(Agent):
         features = self.trunk(self._seen(observation))
         if self.recurrence:
             features = self.recurrence.unroll(features, observation)
+        return self._from_features(features, observation)
+
+    def _from_features(self, features: Tensor, observation: Any) -> Tensor:
         q: Tensor = self.actions(features)
         if self.state is not None:
             q = self.state(features) + q - self.mean_over_actions(q, observation).unsqueeze(-1)
-        return masked(q, self._spaces.allowed_actions(self._seen(observation)))
+        return masked(q, self._mask(observation))
 
     def q(self, observation: Any, action: Tensor) -> Tensor:
         """Returns Q(s, a)."""
@@ -45,15 +47,49 @@ class QNetwork(Agent):
 
     def mean_over_actions(self, values: Tensor, observation: Any) -> Tensor:
         """Returns the mean of the values of the allowed actions. Of a dueling network's Q(s, ·), that is V(s)."""
-        mask = self._spaces.allowed_actions(self._seen(observation))
+        mask = self._mask(observation)
         if mask is None:
             return values.mean(-1)
         mean: Tensor = values.where(mask, 0).sum(-1) / mask.float().sum(-1).clamp(min=1)
         return mean
 
+    def epsilon_greedy(self, observation: Any, epsilon: float | Tensor) -> Categorical:
+        """Returns the ε-greedy distribution over the allowed actions in each state."""
+        return epsilon_greedy(self(observation), epsilon, self._mask(observation))
+
+    def exploring(self, epsilon: float | Tensor) -> Policy:
+        """Returns the ε-greedy policy. If ε is a tensor, the policy follows it as it changes."""
+
+        def act(observation: Any, noise: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+            q, next_state = self._q_and_next_state(observation)
+            policy = epsilon_greedy(q, epsilon, self._mask(observation))
+            action = policy.sample(noise)
+            return action, policy.log_prob(action), next_state
+
+        return Policy(act, self, state_size=self._state_size)
+
+    def greedy(self) -> Policy:
+        """Returns the policy that takes the action of the highest value."""
+        return Policy(self._take_best, self, state_size=self._state_size)
+
+    def _take_best(self, observation: Any, noise: Tensor) -> tuple[Tensor, None, Tensor | None]:
+        q, next_state = self._q_and_next_state(observation)
+        return greedy_action(q), None, next_state
+
+    def _q_and_next_state(self, observation: Any) -> tuple[Tensor, Tensor | None]:
+        if self.recurrence is None:
+            return self(observation), None
+        state = self.recurrence.next_state(self.trunk(observation.seen), observation)
+        return self._from_features(state[:, : self.recurrence.cells], observation), state
+
+    @property
+    def _state_size(self) -> int:
+        return 2 * self.recurrence.cells if self.recurrence else 0
+
     def _seen(self, observation: Any) -> Tensor:
         seen: Tensor = observation.seen if self.recurrence else observation
         return seen
 
-    def greedy(self) -> Behaviour:
-        return Behaviour(nn.Sequential(self.trunk, self.recurrence or nn.Identity(), self.actions), rules.take_best)
+    def _mask(self, observation: Any) -> Tensor | None:
+        mask: Tensor | None = self._spaces.allowed_actions(self._seen(observation))
+        return mask

@@ -158,6 +158,11 @@ class Optimizer(Config):
         return type(self).__name__ if self._is_users_own() else self.name.lower().removeprefix(SHARED)
 
     @property
+    def is_shared(self) -> bool:
+        """Whether asynchronous workers share its running averages."""
+        return self.name.startswith(SHARED)
+
+    @property
     def options(self) -> dict[str, Any]:
         """The options that were given."""
         return {name: value for name, value in self if name != "name" and name in Optimizer.model_fields}

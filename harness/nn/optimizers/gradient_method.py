@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, model_validator
 from torch import Tensor
 
 from harness.nn.optimizers.base import BaseOptimizer
-from harness.nn.optimizers.config import SHARED, Optimizer
+from harness.nn.optimizers.config import COMPILED, SHARED, Optimizer
 from harness.registry.config import AddedLater, Config, Shorthand
 
 _ADAMS, _RMSPROPS = ("adam", "adamw", "radam", "nadam", "adamax"), ("rmsprop", "rmsprop-tf")
@@ -52,8 +52,10 @@ class GradientMethod(Config):
         if not any(isinstance(mark, Shorthand) for mark in fields["optimizer"].metadata):
             return self  # a subclass has given the field a meaning of its own
         optimizer = _as_config(self.optimizer)
-        if optimizer.name.startswith(SHARED) and not self.has_workers:
+        if optimizer.is_shared and not self.has_workers:
             raise ValueError(f"the optimizer {optimizer.name!r} is for asynchronous workers. Leave out {SHARED!r}.")
+        if optimizer.is_shared and optimizer.kind not in COMPILED:
+            raise ValueError(f"workers can share the averages of {', '.join(COMPILED)} only. Leave out {SHARED!r}.")
         for field, value, option, is_read in self._option_fields(optimizer):
             if field in fields and value != (default := fields[field].default):
                 if not is_read:

@@ -1,0 +1,96 @@
+import functools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from support import TINY_PPO, run, task_of, weights
+
+from harness import MLP, ActorCritic, Algorithm, Env, Evaluation, InputError, Rollout
+from harness.envs.task import resolve
+
+PPO = TINY_PPO.replace(actors=3, horizon=16)
+
+
+def short_cart_pole():
+    return gym.make("CartPole-v1", max_episode_steps=18)
+
+
+def vector(num_envs, mode, kind=SyncVectorEnv):
+    return kind([short_cart_pole] * num_envs, autoreset_mode=mode)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_each_autoreset_mode_learns_what_single_environments_do(mode):
+    single, many = (run(PPO, env, 288) for env in (short_cart_pole, functools.partial(vector, mode=mode)))
+    assert {18, *single.history.episodes()[:, 2]} > {18}  # some fall, and some reach the time limit
+    np.testing.assert_array_equal(single.history.episodes(), many.history.episodes())
+    torch.testing.assert_close(weights(single), weights(many))
+    assert (single.history.evaluations, many.history.notes) == (many.history.evaluations, [])
+
+
+def test_sub_environments_may_be_processes():
+    apart = functools.partial(vector, mode=AutoresetMode.SAME_STEP, kind=AsyncVectorEnv)
+    np.testing.assert_array_equal(*(run(PPO, env, 96).history.episodes() for env in (short_cart_pole, apart)))
+
+
+def test_a_vector_that_spends_a_step_on_each_reset_gives_no_such_transition():
+    seen = []
+
+    class Watching(Algorithm):
+        def agent(self, spaces):
+            return ActorCritic(spaces, MLP())
+
+        def train(self, agent, run):
+            for rollout in run.rollouts(agent.sampling(), 40, 4):
+                seen.append(Rollout(*(column.clone() for column in rollout)))
+
+    outcome = run(Watching(), lambda: gym.make_vec("CartPole-v1", 4, "vector_entry_point"), 1000)
+    rollout = Rollout.joined(seen)
+    goes_on = rollout.cut[:-1] == 0
+    assert (rollout.reward == 1).all()  # a reset's is 0
+    assert torch.equal(rollout.next_observation[:-1][goes_on], rollout.observation[1:][goes_on])
+    has_fallen = rollout.next_observation[:, 2].abs() > 0.2095
+    assert torch.equal(has_fallen, rollout.terminated > 0)
+    assert (rollout.observation[:, 2].abs() <= 0.2095).all()
+    episodes = outcome.history.episodes()
+    assert (episodes[:, 1] == episodes[:, 2]).all()
+    assert len(rollout.reward) < outcome.steps >= episodes[:, 2].sum()
+    assert "not learned from" in outcome.history.notes[0]
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_masks_come_through(mode):
+    def taxis(num_envs):
+        return SyncVectorEnv([lambda: gym.make("Taxi-v4", max_episode_steps=9)] * num_envs, autoreset_mode=mode)
+
+    outcome = run(PPO, taxis, 96, evaluation=Evaluation(episodes=1))
+    assert set(outcome.history.episodes()[:, 1]) == {-9}  # an action that is not allowed costs 10
+
+
+def test_a_fixed_number_of_sub_environments_must_be_that_of_the_actors():
+    with pytest.raises(InputError, match="2 sub-environments, and the algorithm has 3 actors"):
+        run(PPO, lambda: vector(2, AutoresetMode.SAME_STEP), 96)
+
+
+def test_a_wrapper_wraps_the_vector():
+    doubled = Env(
+        functools.partial(vector, mode=AutoresetMode.SAME_STEP),
+        wrapper=lambda envs: gym.wrappers.vector.TransformReward(envs, lambda reward: 2 * reward),
+    )
+    with resolve(doubled).make() as env:
+        env.reset(seed=0)
+        assert env.step(0)[1] == 2
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "cause"),
+    [
+        (lambda: gym.wrappers.vector.NormalizeObservation(vector(2, "NextStep")), {}, "normalize_observations"),
+        (lambda: vector(2, "NextStep"), {"max_episode_steps": 5}, "limit of its own"),
+    ],
+)
+def test_what_would_be_lost_is_refused(source, options, cause):
+    with pytest.raises(InputError, match=cause):
+        task_of(source, **options)
