@@ -40,24 +40,24 @@ class Gather(Generic[Batch]):
             self._others.append((source, to))
         return to
 
-    def __call__(self, rows: NDArray[np.int64]) -> Batch:
-        """`rows` are `size` indices, each below `available`."""
-        _copy_rows(self._table, rows)
+    def __call__(self, indices: NDArray[np.int64]) -> Batch:
+        """`indices` are `size` indices, each below `available`."""
+        _copy_indices(self._table, indices)
         for source, to in self._others:
             if isinstance(source, Frames):
-                source.take(rows, to)
+                source.take(indices, to)
             else:
-                torch.index_select(source.detach(), 0, torch.from_numpy(rows), out=to)
+                torch.index_select(source.detach(), 0, torch.from_numpy(indices), out=to)
         return self.batch
 
 
 @kernel
-def _copy_rows(table: NDArray[np.int64], rows: NDArray[np.int64]) -> None:
+def _copy_indices(table: NDArray[np.int64], indices: NDArray[np.int64]) -> None:
     for column in range(len(table)):
         source, to, width = floats_at(table[column, 0]), floats_at(table[column, 1]), table[column, 2]
-        for i in range(len(rows)):
+        for i in range(len(indices)):
             for j in range(numba.uint64(width)):
-                to[i * width + j] = source[rows[i] * width + j]
+                to[i * width + j] = source[indices[i] * width + j]
 
 
 def minibatches(batch: Batch, size: int, epochs: int, rng: np.random.Generator, *, span: int = 1) -> Iterator[Batch]:
@@ -66,8 +66,11 @@ def minibatches(batch: Batch, size: int, epochs: int, rng: np.random.Generator, 
     Where `size` does not divide the batch, a pass's last minibatch is filled up from the start of that pass.
     Each `span` transitions, a number that divides `size`, stay together and in order.
     """
+    if size < 1 or span < 1 or size % span:
+        raise ValueError(f"A minibatch's size is 1 or more, and a multiple of span. They cannot be {size} and {span}.")
     gather = Gather(batch, size)
     count = -(-gather.available // size)
     for _ in range(epochs):
-        rows = (rng.permutation(-(-gather.available // span))[:, None] * span + np.arange(span)) % gather.available
-        yield from map(gather, np.resize(rows, (count, size)))
+        starts = rng.permutation(-(-gather.available // span)) * span
+        indices = (starts[:, None] + np.arange(span)) % gather.available
+        yield from map(gather, np.resize(indices, (count, size)))

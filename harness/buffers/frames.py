@@ -10,7 +10,7 @@ from torch import Tensor
 from harness.snapshots.encoding import Pieces
 
 Frame = NDArray[np.uint8]
-_PIECE = 4096
+_FRAMES_IN_A_PIECE = 4096
 
 
 class Frames:
@@ -21,18 +21,18 @@ class Frames:
 
     dtype = torch.uint8
 
-    def __init__(self, rows: int, image: tuple[int, ...], follows: "Frames | None" = None) -> None:
+    def __init__(self, capacity: int, image: tuple[int, ...], follows: "Frames | None" = None) -> None:
         """`follows` is the column of observations, if this one holds what came next. They are written in turn."""
-        self.shape = rows, *image
-        self._rows: list[list[Frame]] = [[]] * rows
+        self.shape = capacity, *image
+        self._images: list[list[Frame]] = [[]] * capacity
         self._latest: dict[int, list[Frame]] = follows._latest if follows else {}
         self._family: list[Frames] = follows._family if follows else []
         self._family.append(self)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._images)
 
-    def store(self, row: int, image: Frame, actor: int = 0) -> None:
+    def store(self, index: int, image: Frame, actor: int = 0) -> None:
         """Stores an image, sharing the frames that it has in common with that actor's previous one."""
         for shift in (0, 1):
             kept = self._latest.get(actor, [])[shift:]
@@ -40,28 +40,34 @@ class Frames:
                 break
         else:
             kept = []
-        self._rows[row] = self._latest[actor] = [*kept, *(plane.copy() for plane in image[len(kept) :])]
+        self._images[index] = self._latest[actor] = [*kept, *(frame.copy() for frame in image[len(kept) :])]
 
-    def take(self, rows: NDArray[np.int64], to: Tensor) -> None:
+    def take(self, indices: NDArray[np.int64], to: Tensor) -> None:
         """Copies the chosen images into a batch."""
-        planes: list[Any] = [plane for row in rows.tolist() for plane in self._rows[row]]
-        np.stack(planes, out=to.numpy().reshape(-1, *self.shape[2:]))
+        frames: list[Any] = [frame for index in indices.tolist() for frame in self._images[index]]
+        np.stack(frames, out=to.numpy().reshape(-1, *self.shape[2:]))
 
     def state_dict(self) -> dict[str, Any]:
-        """The first column speaks for all that share its planes."""
+        """Returns each frame once, and a table of each image's. The first column speaks for all that share them."""
         if self is not self._family[0]:
             return {}
-        rows = [row for column in self._family for row in column._rows]
-        planes = list({id(plane): plane for row in rows for plane in row}.values())
-        numbers = {id(plane): number for number, plane in enumerate(planes)}
-        table = np.full((len(rows), self.shape[1]), -1)
-        for place, row in enumerate(rows):
-            table[place, : len(row)] = [numbers[id(plane)] for plane in row]
-        stacks = (np.stack(planes[start : start + _PIECE]) for start in range(0, len(planes), _PIECE))
-        return {"table": table, "planes": Pieces(stacks)}
+        images = [*(image for column in self._family for image in column._images), *self._latest.values()]
+        frames = list({id(frame): frame for image in images for frame in image}.values())
+        numbers = {id(frame): number for number, frame in enumerate(frames)}
+        table = np.full((len(images), self.shape[1]), -1)
+        table[np.fromiter(map(bool, images), bool)] = np.fromiter(
+            (numbers[id(frame)] for image in images for frame in image), np.int64
+        ).reshape(-1, self.shape[1])
+        starts = range(0, len(frames), _FRAMES_IN_A_PIECE)
+        stacks = (np.stack(frames[start : start + _FRAMES_IN_A_PIECE]) for start in starts)
+        return {"table": table, "actors": list(self._latest), "frames": Pieces(stacks)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Takes back what `state_dict` returned."""
         if state:
-            planes = [plane for stack in state["planes"] for plane in stack]
-            for column, table in zip(self._family, np.split(state["table"], len(self._family)), strict=True):
-                column._rows = [[planes[number] for number in row if number >= 0] for row in table.tolist()]
+            frames = [frame for stack in state["frames"] for frame in stack]
+            images = ([frames[number] for number in row.tolist() if number >= 0] for row in state["table"])
+            for column in self._family:
+                column._images = [next(images) for _ in column._images]
+            self._latest.clear()
+            self._latest.update(zip(state["actors"], images, strict=True))

@@ -1,5 +1,6 @@
 """Prioritized replay, the proportional kind: Schaul, Quan, Antonoglou and Silver (2016)."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -36,12 +37,16 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._sampled = np.zeros(0, np.int64)
         self._added_when_sampled = 0
 
-    def _set_available(self, places: Indices | slice, is_available: bool) -> None:
-        places = np.arange(places.start, places.stop) if isinstance(places, slice) else places
-        _assign(self._tree, places, np.full(len(places), self._highest if is_available else 0.0))
+    def _on_added(self, count: int, *, can_be_sampled: bool) -> None:
+        indices = np.arange(self._storage.added - count, self._storage.added) % self.capacity
+        _assign(self._tree, indices, np.full(count, self._highest if can_be_sampled else 0.0))
+
+    def _on_finished(self, indices: Indices) -> None:
+        _assign(self._tree, indices, np.full(len(indices), self._highest))
 
     def _draw(self) -> Indices:
-        self._sampled, self._added_when_sampled = _search(self._tree, self._rng.random(len(self.weights))), self._added
+        self._sampled = _search(self._tree, self._rng.random(len(self.weights)))
+        self._added_when_sampled = self._storage.added
         priorities = self._tree[self.capacity + self._sampled]
         beta = 1 - (1 - self._priorities.beta) * self._run.remaining
         self.weights.numpy()[:] = (priorities.min() / priorities) ** beta
@@ -49,15 +54,17 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def update_priorities(self, errors: Tensor) -> None:
         """Takes the TD errors of the latest batch."""
-        places = self._sampled
-        if errors.numel() != len(places):
-            raise ValueError(f"The latest batch has {len(places)} transitions, and there are {errors.numel()} errors.")
-        priorities = (np.abs(errors.detach().numpy().ravel(), dtype=np.float64) + 1e-6) ** self._priorities.alpha
-        if since := self._added - self._added_when_sampled:
-            is_still_there = (self._added - 1 - places) % self.capacity >= since
-            places, priorities = places[is_still_there], priorities[is_still_there]
-        self._highest = max(self._highest, float(priorities.max(initial=0)))
-        _assign(self._tree, places, priorities)
+        indices, added = self._sampled, self._storage.added
+        if errors.numel() != len(indices):
+            raise ValueError(f"The latest batch has {len(indices)} transitions, and there are {errors.numel()} errors.")
+        priorities = (np.abs(errors.numpy(force=True).ravel(), dtype=np.float64) + 1e-6) ** self._priorities.alpha
+        if not math.isfinite(highest := float(priorities.max())):
+            return  # the learner has diverged, which acting reports; a NaN in the tree would lead to empty leaves
+        if added > self._added_when_sampled:
+            is_still_there = (added - 1 - indices) % self.capacity >= added - self._added_when_sampled
+            indices, priorities = indices[is_still_there], priorities[is_still_there]
+        self._highest = max(self._highest, highest)
+        _assign(self._tree, indices, priorities)
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the transitions that it holds, their priorities, and its generator's state."""
@@ -72,9 +79,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
 
 @kernel
-def _assign(tree: Doubles, places: Indices, priorities: Doubles) -> None:
-    for i in range(len(places)):
-        node = len(tree) // 2 + places[i]
+def _assign(tree: Doubles, indices: Indices, priorities: Doubles) -> None:
+    for i in range(len(indices)):
+        node = len(tree) // 2 + indices[i]
         tree[node] = priorities[i]
         while node > 1:
             node //= 2
@@ -84,12 +91,12 @@ def _assign(tree: Doubles, places: Indices, priorities: Doubles) -> None:
 @kernel
 def _search(tree: Doubles, uniform: Doubles) -> Indices:
     """Samples one transition from each of as many equal strata of the total priority."""
-    places, leaves = np.empty(len(uniform), np.int64), len(tree) // 2
+    indices, leaves = np.empty(len(uniform), np.int64), len(tree) // 2
     for i in range(len(uniform)):
         node, mass = 1, tree[1] * (i + uniform[i]) / len(uniform)
         while node < leaves:
             node *= 2
             if mass >= tree[node] and tree[node + 1] > 0:  # rounding must not lead to a transition of no priority
                 node, mass = node + 1, mass - tree[node]
-        places[i] = node - leaves
-    return places
+        indices[i] = node - leaves
+    return indices

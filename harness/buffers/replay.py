@@ -3,22 +3,16 @@
 import operator
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.buffers.batches import Gather
-from harness.buffers.storage import Indices, Layout, Storage, as_arrays, layout_of
-from harness.envs.jit import kernel
+from harness.buffers.episodes import FinishedEpisodes
+from harness.buffers.intake import Intake
+from harness.buffers.n_step import NStepReturns
+from harness.buffers.storage import Indices, Layout, Storage
 from harness.registry.config import Config, Count
-from harness.rollout.sums import discounted_sums
 from harness.rollout.transitions import Rollout
 from harness.training.run import Run
-
-Floats = NDArray[np.float32]
-# The first columns of the storage are those of a rollout. The extra ones follow, and then those of returns-to-go.
-_OBSERVATION, _ACTION, _REWARD, _NEXT_OBSERVATION, _TERMINATED, _TRUNCATED, _EXTRA = range(7)
 
 
 class Memory(Config):
@@ -73,213 +67,130 @@ class ReplayBuffer:
         returns_to_go: bool = False,
         last_observations: bool = False,
     ) -> None:
-        if not (0 <= gamma <= 1 and operator.index(n_step) >= 1 and operator.index(actors) >= 1):
-            raise ValueError(f"gamma is from 0 to 1, and n_step and actors are 1 or more, not {gamma, n_step, actors}.")
+        if not (0 <= gamma <= 1 and operator.index(n_step) >= 1 and 1 <= operator.index(actors) <= memory.size):
+            raise ValueError(
+                "gamma is from 0 to 1, n_step is 1 or more, and actors is from 1 to the buffer's size. "
+                f"They cannot be {gamma}, {n_step} and {actors}."
+            )
         self.capacity = min(memory.size, -(-run.budget // actors) * actors)
         """The most transitions that it holds."""
         self._run, self._memory, self._rng = run, memory, run.rng("replay")
-        self._gamma, self._n_step, self._actors = float(gamma), n_step, actors
-        self._waits_for_returns, self._has_last_observations = returns_to_go or last_observations, last_observations
-        # Transitions are numbered in order of time, the actors taking turns, and lie at their number modulo capacity.
-        self._added = 0
-        self._episode_starts = np.arange(actors)
-        self._is_warm, self._latest_finished = False, -1
-        self._storage: Storage | None = None
-        self._tensors: tuple[Any, ...] = ()
+        self._gamma, self._n_step = float(gamma), n_step
+        self._storage = Storage(self.capacity, actors)
+        self._episodes: FinishedEpisodes | None = None
+        if returns_to_go or last_observations:
+            self._episodes = FinishedEpisodes(self._storage, self._gamma, last_observations=last_observations)
+        self._intake = Intake(actors, self._check_layouts, self._truncate_episode)
 
     def __len__(self) -> int:
         """How many transitions can be sampled."""
-        return int(self._finished()[1].sum()) if self._waits_for_returns else min(self._added, self.capacity)
+        return len(self._storage if self._episodes is None else self._episodes)
 
     @property
     def ready(self) -> bool:
         """Whether the warm-up is over, and there is something to sample."""
-        if not self._waits_for_returns:
-            return self._added >= self._memory.warm_up
-        return self._is_warm and self._latest_finished >= self._added - self.capacity
+        if self._episodes is None:
+            return self._storage.added >= self._memory.warm_up
+        return self._episodes.total >= self._memory.warm_up and self._episodes.newest >= self._storage.oldest
 
     def add(self, rollout: Rollout, *extra: Tensor) -> None:
         """Copies in the next rollout, and any further tensors with an entry for each of its transitions."""
-        tensors = (*rollout[:_EXTRA], *extra, rollout.cut)
-        if len(tensors) != len(self._tensors) or not all(map(operator.is_, tensors, self._tensors)):
-            self._look_at(tensors)
-        assert self._storage
-        given, actors, start = self._arrays, self._actors, self._added % self.capacity
-        count = len(given[_REWARD])
-        if count > 1:
-            self._check_actors(count)
-        if start + count <= self.capacity and (actors == 1 or count == actors):
-            self._write(slice(start, start + count), given, count)
-        else:
-            # In pieces, since no write may lap itself.
-            by_actor, steps = [a.reshape(actors, -1, *a.shape[1:]) for a in given], self.capacity // actors
-            for step in range(0, count // actors, steps):
-                piece = [np.concatenate(array[:, step : step + steps]) for array in by_actor]
-                numbers = self._added + np.arange(len(piece[_REWARD])).reshape(-1, actors).T.ravel()
-                self._write(numbers % self.capacity, piece, len(numbers))
-
-    def _look_at(self, tensors: tuple[Any, ...]) -> None:
-        """Rollouts reuse their tensors, so this is seldom needed."""
-        *arrays, cut = as_arrays(tensors)
-        if self._storage is None:
-            returns = [((), "float32")] * 2 * self._waits_for_returns
-            last = [layout_of(arrays[_OBSERVATION])] * self._has_last_observations
-            self._allocate([*map(layout_of, arrays), *returns, *last])
-        assert self._storage
-        if len(arrays) != self._first_return:
-            raise ValueError(f"add takes {self._first_return - _EXTRA} extra tensors, as many as at its first call.")
-        self._storage.check(arrays)
-        if len(cut) % self._actors or self.capacity < self._actors:
-            raise ValueError(
-                f"A buffer of size {self.capacity} with actors={self._actors} cannot take {len(cut)} transitions."
-            )
-        self._tensors, self._arrays, self._cut = tensors, arrays, cut
-
-    def _allocate(self, layouts: list[Layout]) -> None:
-        self._storage = Storage(self.capacity, layouts)
-        stored, size = self._storage.columns, self._memory.batch
-        self._first_return = first = len(stored) - 2 * self._waits_for_returns - self._has_last_observations
-        self._at_start = Gather(
-            (stored[_OBSERVATION], stored[_ACTION], (*stored[_EXTRA:first],), *stored[first:]), size
-        )
-        self._at_end = Gather((stored[_NEXT_OBSERVATION],), size)
-        observation, action, extra, *returns = self._at_start.batch
-        reward, terminated, discount = (torch.zeros(size) for _ in range(3))
-        self._batch = Transitions(observation, action, reward, self._at_end.batch[0], terminated, discount, *returns)
-        self._batch = self._batch._replace(extra=extra)
-        self._n_step_columns = (
-            *(self._storage.arrays[index] for index in (_REWARD, _TERMINATED, _TRUNCATED)),
-            *(tensor.numpy() for tensor in (reward, terminated, discount)),
-            np.zeros(size, np.int64),
-        )
-
-    def _check_actors(self, count: int) -> None:
-        assert self._storage
-        if self._n_step > 1 or self._waits_for_returns or self._storage.frames:
-            given = self._arrays
-            if not _fits(self._cut, given[_TERMINATED], given[_TRUNCATED], count // self._actors):
-                raise ValueError(
-                    f"This rollout is not one of {self._actors} actor{'s' * (self._actors > 1)}. "
-                    "Give the replay buffer the same `actors=` as `run.rollouts`."
-                )
-
-    def _write(self, places: Indices | slice, given: list[NDArray[Any]], count: int) -> None:
-        assert self._storage
-        self._storage.write(places, given, self._actors)
-        self._added += count
-        self._set_available(places, not self._waits_for_returns)
-        if self._waits_for_returns:
-            steps = count // self._actors
-            for entry in (given[_TERMINATED] + given[_TRUNCATED]).nonzero()[0].tolist():
-                actor, step = divmod(entry, steps)
-                number = self._added - count + step * self._actors + actor
-                self._finish_episode(number, not given[_TERMINATED][entry], given[_NEXT_OBSERVATION][entry])
-
-    def _finish_episode(self, last: int, is_truncated: bool, last_observation: NDArray[Any]) -> None:
-        assert self._storage
-        actors, oldest = self._actors, max(0, self._added - self.capacity)
-        if 0 <= self._latest_finished < oldest:
-            self._run.note("An episode filled the whole replay buffer, and updates waited until it had ended.")
-        start = max(int(self._episode_starts[last % actors]), oldest + (last - oldest) % actors)
-        places = np.arange(start, last + 1, actors) % self.capacity
-        rewards = torch.from_numpy(self._storage.arrays[_REWARD][places]).float()
-        returns, tails = self._storage.arrays[self._first_return : self._first_return + 2]
-        returns[places] = discounted_sums(rewards, torch.zeros(len(places)), self._gamma).numpy()
-        tails[places] = (is_truncated * self._gamma ** torch.arange(len(places), 0.0, -1)).numpy()
-        if self._has_last_observations:
-            self._storage.fill(self._first_return + 2, places, last_observation, last % actors)
-        self._episode_starts[last % actors] = last + actors
-        self._count_finished()
-        self._set_available(places, True)
-
-    def _count_finished(self) -> None:
-        self._latest_finished = int(self._episode_starts.max()) - self._actors
-        self._is_warm = int((self._episode_starts // self._actors).sum()) >= self._memory.warm_up
-
-    def _set_available(self, places: Indices | slice, is_available: bool) -> None:
-        """Says whether the transitions now in these places can be sampled."""
-
-    def _finished(self) -> tuple[Indices, Indices]:
-        """For each actor, the number of its oldest transition, and how many from there are of finished episodes."""
-        oldest = max(0, self._added - self.capacity)
-        firsts = oldest + (np.arange(self._actors) - oldest) % self._actors
-        return firsts, np.maximum(0, (self._episode_starts - firsts) // self._actors)
+        storage, entries = self._storage, self._intake(rollout, extra)
+        first, count = storage.added, len(entries["reward"])
+        if count > 1 and (self._n_step > 1 or self._episodes is not None or storage.images):
+            self._intake.check_actors()
+        storage.append(entries, count)
+        self._on_added(count, can_be_sampled=self._episodes is None)
+        if self._episodes is not None:
+            for i in (entries["terminated"] + entries["truncated"]).nonzero()[0].tolist():
+                self._finish_episode(first + i, entries["next_observation"][i])
+        if first <= self.capacity < storage.added and self.capacity < self._memory.size:
+            self._note_if_outgrown()
 
     def sample(self) -> Transitions:
         """Returns a batch. Each overwrites the one before, so that a compiled update finds it in the same memory."""
-        if not self._added or (self._waits_for_returns and self._latest_finished < max(0, self._added - self.capacity)):
+        if (self._storage.added - 1 if self._episodes is None else self._episodes.newest) < self._storage.oldest:
             raise ValueError("The replay buffer has nothing to sample yet. Wait until it is `ready`.")
-        places = self._draw()
-        _n_step(places, self._added - 1, self._actors, self._n_step, self._gamma, *self._n_step_columns)
-        self._at_start(places)
-        self._at_end(self._n_step_columns[-1])
+        indices = self._draw()
+        self._gather_first_step(indices)
+        self._gather_last_step(self._returns(indices))
         return self._batch
-
-    def _draw(self) -> Indices:
-        size, oldest = self._memory.batch, max(0, self._added - self.capacity)
-        if self._actors == 1 or not self._waits_for_returns:
-            numbers = self._rng.integers(oldest, self._latest_finished + 1 or self._added, size)
-        else:
-            firsts, counts = self._finished()
-            ends = counts.cumsum()
-            ranks = self._rng.integers(ends[-1], size=size)
-            actor = ends.searchsorted(ranks, "right")
-            numbers = firsts[actor] + (ranks - (ends - counts)[actor]) * self._actors
-        return numbers % self.capacity if oldest else numbers
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the transitions that it holds, and its generator's state."""
-        return {
-            "storage": self._storage and self._storage.state_dict(min(self._added, self.capacity)),
-            "added": self._added,
-            "episode_starts": self._episode_starts,
-            "rng": self._rng.bit_generator.state,
-        }
+        starts = None if self._episodes is None else self._episodes.starts
+        return {"storage": self._storage.state_dict(), "episode_starts": starts, "rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Copies the state into the columns that it has."""
-        if state["storage"]:
-            if self._storage is None:
-                self._allocate(state["storage"]["layouts"])
-            assert self._storage
-            self._storage.load_state_dict(state["storage"])
-        self._added, self._episode_starts[:] = state["added"], state["episode_starts"]
+        if not self._storage.layouts and state["storage"]["layouts"]:
+            self._allocate(state["storage"]["layouts"])
+        self._storage.load_state_dict(state["storage"])
+        if self._episodes is not None:
+            self._episodes.start_at(state["episode_starts"])
         self._rng.bit_generator.state = state["rng"]
-        self._count_finished()
+        self._intake.forget()
 
+    def _draw(self) -> Indices:
+        """Returns the indices of a batch."""
+        storage, size = self._storage, self._memory.batch
+        if self._episodes is None:
+            return self._rng.integers(storage.oldest, storage.added, size) % self.capacity
+        return self._episodes.draw(self._rng, size) % self.capacity
 
-@kernel
-def _fits(cut: Floats, terminated: Floats, truncated: Floats, horizon: int) -> bool:
-    """Whether each actor's transitions end after `horizon`, and nowhere else but at the end of an episode."""
-    for i in range(len(cut) - 1):
-        if not cut[i] if (i + 1) % horizon == 0 else cut[i] and not (terminated[i] or truncated[i]):
-            return False
-    return True
+    def _on_added(self, count: int, *, can_be_sampled: bool) -> None:
+        """Tells a subclass that the newest so many transitions have just been added."""
 
+    def _on_finished(self, indices: Indices) -> None:
+        """Tells a subclass that these transitions, which waited for their episode's end, can now be sampled."""
 
-@kernel
-def _n_step(
-    places: Indices,
-    newest: int,
-    actors: int,
-    n_step: int,
-    gamma: float,
-    rewards: Floats,
-    terminations: Floats,
-    truncations: Floats,
-    reward: Floats,
-    terminated: Floats,
-    discount: Floats,
-    ends: Indices,
-) -> None:
-    """Follows each transition's actor for up to `n_step` steps, and writes to the last four arrays."""
-    for i, place in enumerate(places):
-        total, weight = np.float64(rewards[place]), gamma
-        if n_step > 1:
-            for _ in range(min(n_step - 1, (newest - place) % len(rewards) // actors)):
-                if terminations[place] or truncations[place]:
-                    break
-                place = (place + actors) % len(rewards)
-                total, weight = total + weight * rewards[place], weight * gamma
-        reward[i], terminated[i], ends[i] = total, terminations[place], place
-        discount[i] = 0 if terminations[place] else weight
+    def _check_layouts(self, layouts: dict[str, Layout]) -> None:
+        if self._episodes is not None:
+            layouts = layouts | self._episodes.layouts(layouts["observation"])
+        if not self._storage.layouts:
+            self._allocate(layouts)
+        self._storage.check(layouts)
+
+    def _allocate(self, layouts: dict[str, Layout]) -> None:
+        storage, size = self._storage, self._memory.batch
+        storage.allocate(layouts)
+        names = [name for name in layouts if name not in ("reward", "next_observation", "terminated", "truncated")]
+        self._gather_first_step = Gather(tuple(map(storage.column, names)), size)
+        self._gather_last_step = Gather((storage.column("next_observation"),), size)
+        self._returns = NStepReturns(storage, size, self._n_step, self._gamma)
+        gathered: dict[str, Any] = dict(zip(names, self._gather_first_step.batch, strict=True))
+        extra = tuple(gathered.pop(name) for name in names if name not in Transitions._fields)
+        self._batch = Transitions(
+            **gathered,
+            reward=self._returns.reward,
+            next_observation=self._gather_last_step.batch[0],
+            terminated=self._returns.terminated,
+            discount=self._returns.discount,
+            extra=extra,
+        )
+
+    def _finish_episode(self, last: int, last_observation: Any) -> None:
+        assert self._episodes is not None
+        if 0 <= self._episodes.newest <= last - self.capacity:
+            self._run.note("An episode filled the whole replay buffer, and updates waited until it had ended.")
+        self._on_finished(self._episodes.finish(last, last_observation))
+
+    def _truncate_episode(self, actor: int, last_observation: Any) -> None:
+        """Ends the actor's episode as a time limit would, since what comes next is from another environment."""
+        if self._n_step == 1 and self._episodes is None:
+            return
+        self._run.note(
+            "A rollout did not go on from the one before, as when it comes from another call of `run.rollouts`. "
+            "The replay buffer ended the episode there, as a time limit would."
+        )
+        last = self._storage.added - self._storage.actors + actor
+        self._storage.arrays["truncated"][last % self.capacity] = 1
+        if self._episodes is not None:
+            self._finish_episode(last, last_observation)
+
+    def _note_if_outgrown(self) -> None:
+        if self._storage.added > self._run.steps:
+            self._run.note(
+                f"The replay buffer held {self.capacity:,} transitions, as many as the trial has steps, and not "
+                f"{self._memory.size:,}. More were added than were played, so the oldest were overwritten."
+            )

@@ -5,7 +5,7 @@ from typing import Any, Generic
 import numpy as np
 
 from harness.buffers.batches import Batch, Gather
-from harness.buffers.storage import Indices, Storage, as_arrays, layout_of
+from harness.buffers.storage import Storage, as_entries, layouts_of
 from harness.rollout.columns import columns, map_columns
 
 
@@ -17,55 +17,49 @@ class SequenceBuffer(Generic[Batch]):
 
     def __init__(self, size: int, actors: int, horizon: int) -> None:
         self._actors, self._horizon = actors, horizon
-        self._capacity, self._added = max(actors, size // horizon), 0  # both count sequences
-        self._storage: Storage | None = None
+        self._storage = Storage(max(actors, size // horizon) * horizon, actors, turn=horizon)
         self._gather: Gather[Batch] | None = None
 
     def __len__(self) -> int:
         """How many transitions it holds."""
-        return min(self._added, self._capacity) * self._horizon
+        return len(self._storage)
 
     def add(self, batch: Batch) -> None:
         """Copies in a sequence of each actor."""
-        given = as_arrays(list(columns(batch)))
-        if len(given[0]) != self._actors * self._horizon:
+        entries = as_entries({f"tensor {number}": tensor for number, tensor in enumerate(columns(batch))})
+        if (count := len(entries["tensor 0"])) != self._actors * self._horizon:
             raise ValueError(
-                f"The buffer takes {self._horizon} steps of {self._actors} actors, not {len(given[0])} transitions. "
+                f"The buffer takes {self._horizon} steps of {self._actors} actors, not {count} transitions. "
                 "A run's last rollout may be shorter: skip it."
             )
-        self._storage = self._storage or Storage(self._capacity * self._horizon, [*map(layout_of, given)])
-        if len(given) != len(self._storage.columns):
-            raise ValueError(f"The buffer holds {len(self._storage.columns)} tensors, not {len(given)}.")
-        self._storage.check(given)
+        if not self._storage.layouts:
+            self._storage.allocate(layouts_of(entries))
+        self._storage.check(layouts_of(entries))
         if self._gather is None:
-            stored = iter(self._storage.columns)
-            self._gather = Gather(map_columns(lambda _: next(stored), batch), len(given[0]))
-        self._storage.write(self._places(self._added + np.arange(self._actors)), given, self._actors)
-        self._added += self._actors
+            stored = map(self._storage.column, entries)
+            self._gather = Gather(map_columns(lambda _: next(stored), batch), count)
+        self._storage.append(entries, count)
 
     def latest(self) -> Batch:
         """Returns the batch that was added last, in the memory that `sample` uses."""
-        return self._filled()(self._places(self._added - self._actors + np.arange(self._actors)))
+        gather, added = self._checked_gather(), self._storage.added
+        return gather(np.arange(added - self._actors * self._horizon, added) % self._storage.capacity)
 
     def sample(self, rng: np.random.Generator) -> Batch:
         """Returns `actors` sequences, sampled uniformly with replacement. Each batch overwrites the one before."""
-        return self._filled()(self._places(rng.integers(min(self._added, self._capacity), size=self._actors)))
+        gather, sequences = self._checked_gather(), len(self) // self._horizon
+        starts = rng.integers(sequences, size=self._actors) * self._horizon
+        return gather((starts[:, None] + np.arange(self._horizon)).ravel())
 
-    def _filled(self) -> Gather[Batch]:
+    def _checked_gather(self) -> Gather[Batch]:
         if self._gather is None:
-            raise ValueError("The buffer has nothing to sample until a batch has been added.")
+            raise ValueError("The buffer can be sampled only after an `add`, which shows it the form of a batch.")
         return self._gather
-
-    def _places(self, sequences: Indices) -> Indices:
-        return (sequences[:, None] % self._capacity * self._horizon + np.arange(self._horizon)).ravel()
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the transitions that it holds."""
-        return {"storage": self._storage and self._storage.state_dict(len(self)), "added": self._added}
+        return self._storage.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Copies the state into the columns that it has."""
-        if state["storage"]:
-            self._storage = self._storage or Storage(self._capacity * self._horizon, state["storage"]["layouts"])
-            self._storage.load_state_dict(state["storage"])
-        self._added = state["added"]
+        self._storage.load_state_dict(state)

@@ -24,6 +24,9 @@ class Pieces:
     def __init__(self, pieces: Iterator[Any]) -> None:
         self.pieces = pieces
 
+    def __iter__(self) -> Iterator[Any]:
+        return self.pieces
+
 
 def encode(value: Any, put: Put = np.array) -> Any:
     """Returns a scalar as it is, and anything else as a list of its kind and its content."""
