@@ -6,19 +6,26 @@ from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 from stored import CRASHED, store, summary
 
 from harness.reporter.report import write_report
 from harness.store.results import Results, save
 from harness.tracking.mirror import Mirror, MirrorError
 from harness.tracking.settings import own_database, tracking_uri
+from harness.tracking.writer import Writer
 
 LABEL = "β=0.3, 'a' (50%) / b"
 
 
-def sync(results):
-    with Mirror(results, ["study"]) as mirror:
-        ids = mirror.finish()
+def sync(results, *, in_process=False):
+    """A process of its own takes seconds to import MLflow."""
+    if in_process:
+        _artifact_repos_cache.clear()  # as in the new process that each command starts
+        ids = [Writer(results, "study").sync(is_last=True)]
+    else:
+        with Mirror(results, ["study"]) as mirror:
+            ids = mirror.finish()
     client = MlflowClient(tracking_uri(results))
     return client, {run.info.run_name: run for run in client.search_runs(ids)}
 
@@ -41,14 +48,14 @@ def test_the_mirror_holds_each_run_once_and_follows_the_files():
 
     key = crashed.data.tags["key"]
     save(results.summary_path(key), summary(key, 5).model_copy(update={"ended": 2e9}))
-    _, again = sync(results)
+    _, again = sync(results, in_process=True)
     assert {name for name, run in again.items() if run.info.run_id != runs[name].info.run_id} == {f"{LABEL} / E / 1"}
     assert again[f"{LABEL} / E / 1"].info.status == "FINISHED"
     assert len(client.search_runs([good.info.experiment_id])) == 3
 
     copy = Results(shutil.copytree(results.folder, "copy"))
     shutil.rmtree(results.folder)
-    client, copied = sync(copy)
+    client, copied = sync(copy, in_process=True)
     assert {run.info.run_id for run in copied.values()} == {run.info.run_id for run in again.values()}
     assert "report.html" in [file.path for file in client.list_artifacts(report.info.run_id)]
 
