@@ -70,9 +70,15 @@ def imports_in(nodes: Iterator[ast.AST]) -> Iterator[tuple[Import, str | None]]:
                 yield Import("." * node.level + (node.module or ""), (alias.name,)), bound
 
 
+@functools.lru_cache(maxsize=512)
+def imports_on_loading(tree: ast.Module) -> list[tuple[Import, str | None]]:
+    """Returns the imports that run when the module is loaded, each with the name that it binds."""
+    return list(imports_in(run_at_once(tree)))
+
+
 def imported_modules(tree: ast.Module, namespace: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Yields the globals of each module of the user's that loading this one has imported."""
-    for imported, _ in imports_in(run_at_once(tree)):
+    for imported, _ in imports_on_loading(tree):
         for name in imported.modules(namespace.get("__package__")):
             if sys.modules.get(name) and is_users(name):
                 yield vars(sys.modules[name])

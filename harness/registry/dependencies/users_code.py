@@ -21,7 +21,13 @@ import numpy as np
 from harness.registry.config import Config, revisions
 from harness.registry.dependencies import syntax
 from harness.registry.dependencies.inputs import existing_paths, relative_to_home
-from harness.registry.dependencies.references import Import, imported_modules, imports_in, references, users_files
+from harness.registry.dependencies.references import (
+    Import,
+    imported_modules,
+    imports_on_loading,
+    references,
+    users_files,
+)
 from harness.registry.dependencies.side_effects import is_written_by_user, statements_with_effects
 from harness.registry.experiment import Experiment
 from harness.registry.fingerprint import Fingerprinter, digest, is_users
@@ -124,7 +130,7 @@ class _Walk(Fingerprinter):
         if statements:
             self._follow(syntax.compile_statements(*statements), namespace)
         value, self._has_source = namespace.get(name), tree is not None
-        for imported, bound in imports_in(syntax.run_at_once(tree)) if tree and name != SIDE_EFFECTS else ():
+        for imported, bound in imports_on_loading(tree) if tree and name != SIDE_EFFECTS else ():
             if bound in (name, None) and imported.names:
                 value = self._follow_import(imported, namespace, name, value)
         stated = value.__name__ if isinstance(value, ModuleType) else value
