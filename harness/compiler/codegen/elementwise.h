@@ -18,6 +18,12 @@ INLINE bool not_(bool x) { return !x; }
 template <class T> INLINE T not_(T x) { return ~x; }
 template <class T> INLINE T abs_(T x) { return x < 0 ? -x : x; }
 
+// From the nearer end, as torch does, so that a weight of 1 gives the end exactly.
+template <class T> INLINE T lerp_(T start, T end, T weight) {
+  bool is_small = abs_(weight) < T(0.5);
+  return (is_small ? start : end) + (is_small ? weight : weight - 1) * (end - start);
+}
+
 // As in torch, a NaN on either side is the result.
 template <class T> INLINE T max_(T a, T b) { return (a > b) | (a != a) ? a : b; }
 template <class T> INLINE T min_(T a, T b) { return (a < b) | (a != a) ? a : b; }

@@ -24,6 +24,10 @@ class Group:
         reads = [view for view in statement.inputs if view.block in self.written]
         return reads + [view for view in statement.outs if view.block in self.views]
 
+    def precedes(self, later: "Group") -> bool:
+        """Whether one of the two writes what the other uses."""
+        return not (self.written.isdisjoint(later.views) and later.written.isdisjoint(self.views))
+
     def accepts(self, statement: Statement) -> bool:
         """Whether each element of the statement needs only the same element of the group."""
         first = self.statements[0]
@@ -46,7 +50,21 @@ def fuse(statements: list[Statement]) -> list[Group]:
             last += 1
             groups.insert(last, Group())
         groups[last].add(statement)
-    return groups
+    return _sunk(groups)
+
+
+def _sunk(groups: list[Group]) -> list[Group]:
+    """Moves each group down into the first that must follow it, where that accepts it, and so saves a pass."""
+    sunk: list[Group] = []
+    for group in reversed(groups):
+        first = next((i for i, later in enumerate(sunk) if group.precedes(later)), None)
+        if first is not None and all(map(group.accepts, sunk[first].statements)):
+            for statement in sunk[first].statements:
+                group.add(statement)
+            sunk[first] = group
+        else:
+            sunk.insert(0, group)
+    return sunk
 
 
 def _needed(statements: list[Statement]) -> list[Statement]:

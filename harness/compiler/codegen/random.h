@@ -1,6 +1,6 @@
 // Random draws from one of torch's generators. They take the same numbers from it as torch does, in the same order.
 
-// How a CPU generator keeps its Mersenne Twister (Matsumoto and Nishimura, 1998). `tracing/generators.py` checks this.
+// How a CPU generator keeps its Mersenne Twister (Matsumoto and Nishimura, 1998). `generators.py` checks this.
 constexpr long WORDS = 624, LAG = 397;
 struct Generator {
   uint64_t seed;
@@ -12,6 +12,7 @@ struct Generator {
   bool has_spare_normal;
 };
 typedef uint32_t Words __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 
 template <class T> INLINE T twisted(T word, T following, T lagged) {
   T joined = (word & 0x80000000u) | (following & 0x7fffffffu);
@@ -25,14 +26,19 @@ template <class T> INLINE T tempered(T y) {
   return y ^ (y >> 18);
 }
 
+// Renews COUNT words in place. The last vector overlaps the one before it, so its old words are read first.
+template <long COUNT> INLINE void twist(uint32_t *words, const uint32_t *lagged) {
+  constexpr long LAST = COUNT - LANES;
+  Words last = *(Words *)(words + LAST), after_last = *(Words *)(words + LAST + 1);
+  _Pragma("GCC unroll 4") for (long i = 0; i < LAST; i += LANES)
+    *(Words *)(words + i) = twisted(*(Words *)(words + i), *(Words *)(words + i + 1), *(Words *)(lagged + i));
+  *(Words *)(words + LAST) = twisted(last, after_last, *(Words *)(lagged + LAST));
+}
+
 NOINLINE void twist(Generator *g) {
-  // With the new words after the old ones, no index wraps around.
-  alignas(64) uint32_t both[2 * WORDS];
-  __builtin_memcpy(both, g->words, sizeof g->words);
-  for (long i = 0; i < WORDS; i += LANES) {
-    Words next = twisted(*(Words *)(both + i), *(Words *)(both + i + 1), *(Words *)(both + i + LAG));
-    *(Words *)(both + WORDS + i) = *(Words *)(g->words + i) = next;
-  }
+  twist<WORDS - LAG>(g->words, g->words + LAG);
+  twist<LAG - 1>(g->words + WORDS - LAG, g->words);
+  g->words[WORDS - 1] = twisted(g->words[WORDS - 1], g->words[0], g->words[LAG - 1]);
   g->left = WORDS + 1, g->next = 0;
 }
 
@@ -71,7 +77,7 @@ NOINLINE void uniform(Generator *g, float *__restrict out, long size) {
 
 // Each outcome compares a uniform double, which takes two words, with p. The first word nearly always decides.
 NOINLINE void bernoulli(Generator *g, float *__restrict out, long size, double p) {
-  const uint32_t edge = p * 0x1p21;
+  const int32_t edge = p * 0x1p21;
   while (size) {
     long count = min_<long>(size, (g->left > 1 ? g->left - 1 : WORDS) / 2);
     if (!count) {
@@ -83,18 +89,18 @@ NOINLINE void bernoulli(Generator *g, float *__restrict out, long size, double p
     auto exactly = [&](long i) {
       out[i] = uniform_double(uint64_t(tempered(words[2 * i])) << 32 | tempered(words[2 * i + 1])) < p;
     };
-    Words nearest = ~Words{};
+    Integers on_edge = {};
     auto by_first_words = [&](long i) {
-      Words first = tempered(EVEN_LANES(*(Words *)(words + 2 * i), *(Words *)(words + 2 * i + LANES))) & 0x1fffff;
-      Vector outcomes = first < edge ? Vector{} + 1 : Vector{};
-      nearest = nearest < (first ^ edge) ? nearest : first ^ edge;
-      *(Vector *)(out + i) = outcomes;
+      Words first = (Words)even_lanes(*(Vector *)(words + 2 * i), *(Vector *)(words + 2 * i + LANES));
+      Integers high = (Integers)tempered(first) & 0x1fffff;
+      *(Vector *)(out + i) = high < edge ? Vector{} + 1 : Vector{};
+      on_edge |= high == edge;
     };
     bool is_decided = count >= LANES;
     if (is_decided) {
-      for (long i = 0; i + LANES < count; i += LANES) by_first_words(i);
+      _Pragma("GCC unroll 2") for (long i = 0; i + LANES < count; i += LANES) by_first_words(i);
       by_first_words(count - LANES);
-      is_decided = across_lanes(nearest, [](Words a, Words b) { return a < b ? a : b; })[0];
+      is_decided = !across_lanes(on_edge, [](Integers a, Integers b) { return a | b; })[0];
     }
     if (!is_decided)
       for (long i = 0; i < count; i++) exactly(i);

@@ -8,6 +8,7 @@ from harness.compiler.ir import Block, Call, Loop, View
 
 _HEADERS = [Path(__file__).with_name(f"{name}.h") for name in ("basics", "elementwise", "rows", "products", "random")]
 ALIGNMENT = 64
+_MIN_LANES = 8
 
 
 @dataclass(frozen=True)
@@ -32,18 +33,21 @@ def generate(groups: list[Group]) -> Source:
     addresses = {block: f"blocks[{i}]" for i, block in enumerate(externals)}
     addresses |= {block: f"(blocks[{len(externals)}] + {offset})" for block, offset in offsets.items()}
 
+    def pointer(block: Block, offset: int) -> str:
+        return f"(({block.c_type} *){addresses[block]} + {offset})"
+
     functions: dict[str, str] = {}
     calls = []
     for group in groups:
         first = group.statements[0]
         if isinstance(first, Call):
-            views = (*first.outs, *first.inputs)
-            pointers = (f"(({view.block.c_type} *){addresses[view.block]} + {view.offset})" for view in views)
+            pointers = (pointer(view.block, view.offset) for view in (*first.outs, *first.inputs))
             calls.append(f"{first.line.format(*pointers)};")
         else:
-            blocks = [block for block in group.views if block not in in_registers]
-            name = functions.setdefault(_loop_function(group, blocks), f"loop{len(functions)}")
-            calls.append(f"{name}({', '.join(f'({block.c_type} *){addresses[block]}' for block in blocks)});")
+            # With the offsets in the arguments, layers of one shape share a function.
+            starts = {b: min(view.offset for view in views) for b, views in group.views.items() if b in addresses}
+            name = functions.setdefault(_loop_function(group, starts), f"loop{len(functions)}")
+            calls.append(f"{name}({', '.join(map(pointer, starts, starts.values()))});")
     lines = [
         *map(Path.read_text, _HEADERS),
         *(f"NOINLINE void {name}{definition}" for definition, name in functions.items()),
@@ -78,18 +82,21 @@ def _place(spans: dict[Block, tuple[int, int]]) -> tuple[dict[Block, int], int]:
     return offsets, total
 
 
-def _loop_function(group: Group, blocks: list[Block]) -> str:
-    """A function's parameters and body. Blocks of the group that are not among `blocks` become variables."""
+def _loop_function(group: Group, starts: dict[Block, int]) -> str:
+    """A function that takes a pointer to each of the `starts`. The group's other blocks become variables."""
     loops = [statement for statement in group.statements if isinstance(statement, Loop)]
-    variables = {block: f"v{i}" for i, block in enumerate(b for b in group.views if b not in blocks)}
+    pointers = {block: f"b{i}" for i, block in enumerate(starts)}
+    variables = {block: f"v{i}" for i, block in enumerate(b for b in group.views if b not in starts)}
     views = [view for loop in loops for view in (*loop.inputs, loop.out) if view.block not in variables]
     axes = _axes(views, reorder=loops[0].kind != "indexed")
+    # Other types than float32 would not fill a vector with that many lanes.
+    by_lane = bool(axes) and axes[-1][1] >= _MIN_LANES and all(view.block.c_type == "float" for view in views)
 
     def element(view: View) -> str:
         if view.block in variables:
             return variables[view.block]
         steps = "".join(f" + i{axis} * {view.strides[axis]}" for axis, _ in axes if view.strides[axis])
-        return f"b{blocks.index(view.block)}[{view.offset}{steps}]"
+        return f"{pointers[view.block]}[{view.offset - starts[view.block]}{steps}]"
 
     body = [f"{block.c_type} {name};" for block, name in variables.items()]
     totals: dict[str, View] = {}
@@ -97,22 +104,49 @@ def _loop_function(group: Group, blocks: list[Block]) -> str:
         line = loop.line.format(*map(element, loop.inputs), out=element(loop.out))
         if loop.kind == "sum" and axes and loop.out.strides[axes[-1][0]] == 0:
             totals[total := f"total{len(totals)}"] = loop.out
-            body.append(f"{total} += {line};")
+            body.append(f"terms_of_{total}[lane] = {line};" if by_lane else f"{total} += {line};")
         elif loop.kind == "indexed":
             body.append(f"{line};")
         else:
             body.append(f"{element(loop.out)} {'+=' if loop.kind == 'sum' else '='} {line};")
-    for depth, (axis, size) in enumerate(reversed(axes)):
-        body = [f"for (long i{axis} = 0; i{axis} < {size}; i{axis}++) {{", *body, "}"]
-        if depth == 0 and loops[0].kind != "indexed":
-            body = [
-                *(f"{out.block.c_type} {total} = 0;" for total, out in totals.items()),
-                "#pragma omp simd" + "".join(f" reduction(+:{total})" for total in totals),
-                *body,
-                *(f"{element(out)} += {total};" for total, out in totals.items()),
-            ]
-    parameters = ", ".join(f"{block.c_type} *__restrict b{i}" for i, block in enumerate(blocks))
+    outer = axes
+    if axes and loops[0].kind != "indexed":
+        *outer, innermost = axes
+        sums = {total: (out.block.c_type, element(out)) for total, out in totals.items()}
+        body = (_loop_by_lane if sums and by_lane else _simd_loop)(*innermost, body, sums)
+    for axis, size in reversed(outer):
+        body = _loop(axis, size, body)
+    parameters = ", ".join(f"{block.c_type} *__restrict {name}" for block, name in pointers.items())
     return "\n".join([f"({parameters}) {{", *body, "}"])
+
+
+def _loop(axis: int, size: int, body: list[str]) -> list[str]:
+    return [f"for (long i{axis} = 0; i{axis} < {size}; i{axis}++) {{", *body, "}"]
+
+
+def _simd_loop(axis: int, size: int, body: list[str], sums: dict[str, tuple[str, str]]) -> list[str]:
+    """`sums` has the type of each total that the body adds to, and the element that takes it in the end."""
+    return [
+        *(f"{c_type} {total} = 0;" for total, (c_type, _) in sums.items()),
+        "#pragma omp simd" + "".join(f" reduction(+:{total})" for total in sums),
+        *_loop(axis, size, body),
+        *(f"{out} += {total};" for total, (_, out) in sums.items()),
+    ]
+
+
+def _loop_by_lane(axis: int, size: int, body: list[str], sums: dict[str, tuple[str, str]]) -> list[str]:
+    """Keeps each total in a register, whereas GCC passes OpenMP's reductions through memory at every step."""
+    return [
+        *(f"Vector {total} = {{}};" for total in sums),
+        f"BY_VECTOR({size},",
+        *(f"float terms_of_{total}[LANES] = {{}};" for total in sums),
+        f"EACH_LANE {{ const long i{axis} = start + lane;",
+        *body,
+        "}",
+        *(f"{total} += load<LANES>(terms_of_{total});" for total in sums),
+        ")",
+        *(f"{out} += sum_of_lanes({total});" for total, (_, out) in sums.items()),
+    ]
 
 
 def _axes(views: list[View], *, reorder: bool) -> list[tuple[int, int]]:
@@ -120,7 +154,7 @@ def _axes(views: list[View], *, reorder: bool) -> list[tuple[int, int]]:
     shape = views[0].shape
     order = list(range(len(shape)))
     if reorder:
-        order.sort(key=lambda axis: sum(view.strides[axis] == 1 for view in views))
+        order.sort(key=lambda axis: _fitness([view.strides[axis] for view in views], shape[axis]))
     axes: list[tuple[int, int]] = []
     for axis in order:
         if axes and all(view.strides[axes[-1][0]] == view.strides[axis] * shape[axis] for view in views):
@@ -128,3 +162,8 @@ def _axes(views: list[View], *, reorder: bool) -> list[tuple[int, int]]:
         else:
             axes.append((axis, shape[axis]))
     return axes
+
+
+def _fitness(strides: list[int], size: int) -> tuple[bool, int]:
+    """How well an axis suits the innermost loop: best if it fills vectors from adjacent elements alone."""
+    return size >= _MIN_LANES and set(strides) <= {0, 1}, strides.count(1)

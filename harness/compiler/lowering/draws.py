@@ -35,7 +35,7 @@ def _normal(statements: Statements, arguments: Arguments, out: View) -> None:
 
 def _bernoulli(statements: Statements, arguments: Arguments, out: View) -> None:
     drawn = _draw(statements, arguments, "bernoulli", scratch_like(out, torch.float32), literal(arguments["p"]))
-    statements.copy(drawn, out)
+    statements.map("{0} ? 1.f : 0.f", out, drawn)
 
 
 def _exponential(statements: Statements, arguments: Arguments, out: View) -> None:

@@ -27,6 +27,7 @@ ARITHMETIC = {
     "fill": "{value}",
     "floor_divide": "floor_divide({self}, {other})",
     "fmod": "fmod_({self}, {other})",
+    "lerp": "lerp_({self}, {end}, {weight})",
     "masked_fill": "{mask} ? {value} : {self}",
     "maximum": "max_({self}, {other})",
     "minimum": "min_({self}, {other})",
