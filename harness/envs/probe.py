@@ -12,6 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from harness.envs import action_masks, stepping
 from harness.envs.spaces import Spaces
+from harness.envs.vector import FirstSubEnv, all_layers
 from harness.envs.wrapper_statistics import layers, learning_normalizers
 from harness.registry.errors import InputError
 from harness.registry.fingerprint import is_users
@@ -27,6 +28,7 @@ class Findings:
     spaces: Spaces
     step_seconds: float
     normalizer_shapes: tuple[tuple[int, ...], ...]
+    is_vector: bool
     notes: list[str]
     """Each completes a sentence that starts with the environment's name."""
 
@@ -56,7 +58,7 @@ def probe(env: gym.Env[Any, Any], *, use_masks: bool = True) -> Findings:
             mask = spaces.action_mask(env, info)
     shapes = tuple(layer.obs_rms.mean.shape for layer in learning_normalizers(env))
     notes += [*_lost_in_float32(np.stack(seen)), *_about_wrappers(env, unmasked, None if shapes else seen[0])]
-    return Findings(spaces, seconds / _STEPS, shapes, notes)
+    return Findings(spaces, seconds / _STEPS, shapes, isinstance(env, FirstSubEnv), notes)
 
 
 def _refuse_old_api(env: Any) -> None:
@@ -97,7 +99,8 @@ def _lost_in_float32(observations: Any) -> Iterator[str]:
 
 
 def _about_wrappers(env: gym.Env[Any, Any], spaces: Spaces, first: Any) -> Iterator[str]:
-    if any(isinstance(layer, gym.wrappers.NormalizeReward) for layer in layers(env)):
+    normalizers = gym.wrappers.NormalizeReward, gym.wrappers.vector.NormalizeReward
+    if any(isinstance(layer, normalizers) for layer in all_layers(env)):
         yield (
             "is wrapped in NormalizeReward, so its scores are of rewards whose scale drifts, and are not its returns. "
             "Leave that out and set the algorithm's `scale_rewards`."

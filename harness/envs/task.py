@@ -17,11 +17,12 @@ from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from harness.envs import extras
-from harness.envs.instability import listen_to_mujoco
 from harness.envs.isolation import Fork
+from harness.envs.making import make
 from harness.envs.probe import probe
 from harness.envs.spaces import Spaces
-from harness.envs.wrapper_statistics import WrapperStatistics, layers
+from harness.envs.vector import FirstSubEnv, all_layers
+from harness.envs.wrapper_statistics import WrapperStatistics
 from harness.registry.dependencies.recording import InputRecorder
 from harness.registry.dependencies.surroundings import Surroundings
 from harness.registry.dependencies.transfer import Dependencies
@@ -50,19 +51,27 @@ class Task:
     notes: list[str]
     normalizer_shapes: tuple[tuple[int, ...], ...]
     """Those of its `NormalizeObservation` wrappers."""
+    is_vector: bool = False
+    """Whether it is a user's `VectorEnv`, of which `make` gives the `FirstSubEnv`."""
     second_instance: str | None = None
     """Why one cannot be opened beside the first, if it cannot."""
     statistics: WrapperStatistics | None = None
     actor: int | None = None
     """The number of the actor that trains on it, and so updates the statistics. For any other use they are frozen."""
 
-    def make(self) -> gym.Env[Any, Any]:
+    def make(self, num_envs: int = 1) -> gym.Env[Any, Any]:
         try:
-            env = _make(self.spec, self.options, self.wrapper)
+            env = make(self.spec, self.options, self.wrapper, num_envs if self.is_vector else None)
         except Exception as error:
             if self.second_instance:
                 raise InputError(f"{explain(error)}. It opens one instance at a time: train with one actor.") from error
             raise
+        if isinstance(env, FirstSubEnv) and self.actor is not None and (size := env.vector.num_envs) != num_envs:
+            env.close()
+            raise InputError(
+                f"The VectorEnv has {size} sub-environments, and the algorithm has {num_envs} "
+                f"actor{'s' * (num_envs > 1)} to play them. Let the function that makes it take `num_envs`."
+            )
         if self.statistics and self.actor is None:
             self.statistics.freeze(env)
         elif self.statistics and self.actor is not None:
@@ -100,7 +109,7 @@ def resolve(env: Env, surroundings: Surroundings | None = None) -> Task:
     notes = [f"{env.name} {note}" for note in findings.notes]
     dependencies = surroundings.dependencies | dependencies
     found = findings.spaces, identity, dependencies, findings.step_seconds, notes, findings.normalizer_shapes
-    return Task(spec, env.options, env.wrapper, *found, second_instance)
+    return Task(spec, env.options, env.wrapper, *found, findings.is_vector, second_instance)
 
 
 def _find(env_id: str) -> EnvSpec:
@@ -119,15 +128,6 @@ def _find(env_id: str) -> EnvSpec:
     return gym.registry[name]
 
 
-def _make(spec: EnvSpec, options: dict[str, Any], wrapper: Callable[[Any], Any] | None) -> gym.Env[Any, Any]:
-    listen_to_mujoco()
-    env = extras.make(spec, {"disable_env_checker": True, **options})
-    env = wrapper(env) if wrapper else env
-    if not isinstance(env, gym.Env):
-        raise InputError(f"its wrapper returned {env!r}, and not an environment.")
-    return env
-
-
 def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[Any]:
     """Yields what is found of the environment, and again once a second instance has opened beside the first."""
     homes = [surroundings.dependencies.home]
@@ -138,9 +138,10 @@ def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[An
     dependencies = Dependencies(homes[0]).including(registered).including(customised)
     # A file that is only named is left to the trials, which can tell whether it is one that they write.
     (recorder := InputRecorder()).begin(homes, [path for path in dependencies.named_paths if path.is_dir()])
-    with _specs_looked_up(homes) as inner_specs, closing(_make(spec, env.options, env.wrapper)) as made:
+    with _specs_looked_up(homes) as inner_specs, closing(make(spec, env.options, env.wrapper)) as made:
         findings = probe(made, use_masks=env.action_masks)
-        kinds = [type(layer) for layer in layers(made) if type(layer) is not _creator(spec)]
+        layers = all_layers(made)
+        kinds = [type(layer) for layer in layers if type(layer) is not _creator(spec)]
         model = [Path(path) for path in [getattr(made.unwrapped, "fullpath", None)] if isinstance(path, str)]
         recorder.add_files(model)
         # The user's classes among them have been reached from the code that made them.
@@ -149,7 +150,7 @@ def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[An
         identity: dict[str, Any] = {
             "id": spec.id,
             "code": customised.digest,
-            "versions": _packages(made),
+            "versions": _packages(layers),
             "inner": inner,
         }
         # These are left out where they are empty, so that the keys of plain environments stay as they were released.
@@ -162,7 +163,7 @@ def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[An
         dependencies |= Dependencies(homes[0], named_paths=frozenset(model))
         yield findings, identity, dependencies, imported_later | recorder.modules(), recorder.has_written()
         if dependencies.sources or not type(made.unwrapped).__module__.startswith(_OPEN_MANY_TIMES):
-            _make(spec, env.options, env.wrapper).close()
+            make(spec, env.options, env.wrapper).close()
     yield None
 
 
@@ -177,7 +178,7 @@ def _fault_of(fork: Fork, seconds: float) -> str | None:
 def _refuse_unless_it_reopens(env: Env, spec: EnvSpec, seconds: float) -> None:
     def open_twice() -> Iterator[None]:
         for _ in range(2):
-            _make(spec, env.options, env.wrapper).close()
+            make(spec, env.options, env.wrapper).close()
         yield None
 
     with closing(Fork(open_twice)) as fork:
@@ -211,10 +212,10 @@ def _creator(spec: EnvSpec) -> Any:
     return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
 
 
-def _packages(env: gym.Env[Any, Any]) -> list[str]:
+def _packages(layers: list[Any]) -> list[str]:
     """The installed packages that the environment's classes come from, and the simulators that those import."""
     packages = set()
-    for module in {kind.__module__ for layer in layers(env) for kind in type(layer).__mro__}:
+    for module in {kind.__module__ for layer in layers for kind in type(layer).__mro__}:
         if not is_users(module):
             packages.add(module.partition(".")[0])
             imported = vars(sys.modules[module]).values()

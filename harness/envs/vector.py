@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from harness.envs.wrapper_statistics import layers
 from harness.registry.errors import InputError
 
 Vector = VectorEnv[Any, Any, Any]
@@ -125,6 +126,19 @@ class FirstSubEnv(gym.Env[Any, Any]):
 
 def vector_layers(vector: Vector) -> list[Vector]:
     return [vector, *vector_layers(vector.env)] if isinstance(vector, VectorWrapper) else [vector]
+
+
+def all_layers(env: gym.Env[Any, Any]) -> list[Any]:
+    """Returns the wrappers and the environment. For a vector, they are its own and those of a sub-environment."""
+    if not isinstance(env, FirstSubEnv):
+        return layers(env)
+    found: list[Any] = vector_layers(env.vector)
+    if isinstance(core := env.vector.unwrapped, SyncVectorEnv):
+        found += layers(core.envs[0])
+    elif isinstance(core, AsyncVectorEnv):
+        with core.env_fns[0]() as example:
+            found += layers(example)
+    return found
 
 
 def _mask_in(info: dict[str, Any], number: int) -> dict[str, Any]:

@@ -10,12 +10,14 @@ import numpy as np
 from harness.compiler.program import Program, fallback_note
 from harness.envs.native import Native
 from harness.envs.task import Task
+from harness.envs.vector import FirstSubEnv
 from harness.registry.trial import Trial, derive_seed
 from harness.rollout.behaviour import Behaviour
 from harness.rollout.collector import Collector, Stream, batch_size
 from harness.rollout.inference import Inference
 from harness.rollout.policy import Policy
 from harness.rollout.transitions import Rollout
+from harness.rollout.vector_collector import VectorCollector
 from harness.training.algorithm import Agent
 from harness.training.clock import Clock
 from harness.training.history import History
@@ -78,4 +80,14 @@ class Context:
         self.state.collectors.append(collector)
         for place, stream in enumerate(streams):
             collector.reset(place, derive_seed(self.trial.seed, "training", stream.number or 0))
+        return collector
+
+    def vector_collector(self, behaviour: Policy | Behaviour, size: int, streams: Sequence[Stream]) -> VectorCollector:
+        """Returns the same for a user's `VectorEnv`, with a sub-environment for each stream."""
+        env = self.cleanup.enter_context(replace(self.task, actor=0).make(len(streams)))
+        assert isinstance(env, FirstSubEnv)
+        inference = self.inference(behaviour, len(streams))
+        collector = VectorCollector(env, self.task.spaces, inference, size, streams, self.history.note)
+        self.state.collectors.append(collector)
+        collector.reset([derive_seed(self.trial.seed, "training", stream.number or 0) for stream in streams])
         return collector

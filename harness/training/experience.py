@@ -11,6 +11,7 @@ from harness.rollout.collector import Collector, Stream
 from harness.rollout.inference import empty_rollout
 from harness.rollout.policy import Policy
 from harness.rollout.transitions import Rollout
+from harness.rollout.vector_collector import VectorCollector
 from harness.training.context import Context
 from harness.training.evaluation import EPISODE_CHUNK
 from harness.training.parallel_collector import ParallelCollector
@@ -68,9 +69,11 @@ class Experience:
 
     def _collector(
         self, behaviour: Policy | Behaviour, size: int, actors: int, *, processes: bool
-    ) -> Collector | ParallelCollector:
+    ) -> Collector | ParallelCollector | VectorCollector:
         context, streams = self._context, list(itertools.islice(self._streams, actors))
         with context.clock.paused():
+            if context.task.is_vector and actors > 1 and not processes:
+                return context.vector_collector(behaviour, size, streams)
             rollout = empty_rollout(behaviour, context.task.spaces, size)
             if processes:
                 return ParallelCollector(context, behaviour, rollout, streams)

@@ -1,6 +1,4 @@
-import itertools
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +9,6 @@ from torch import tensor
 from harness import A3C, MLP, AsyncQ, InputError, LogUniform, Rollout, Schedules
 from harness.algorithms.a3c import Batch
 from harness.envs.known_answers import Endless, Eventful
-from harness.nn.agents import rules
 from harness.nn.optimizers import RMSProp
 
 LINEAR = MLP(hidden=())
@@ -35,12 +32,13 @@ def linear_q(*slopes):
         ("sarsa", 1, [1 + 0.5 * 2, 2, 3 + 0.5 * 12, 4 + 0.5 * 16]),
     ],
 )
-def test_the_value_based_targets_by_hand(target, epsilon, expected):
+def test_the_value_based_targets_by_hand(target, epsilon, expected, monkeypatch):
+    monkeypatch.setattr(torch, "rand", lambda *shape: torch.full(shape, 0.9))
     rows = Rollout.empty(4, task_of(Endless).spaces)
     rows.reward[:] = rows.next_observation[:, 0] = tensor([1.0, 2, 3, 4])
     rows.action[:, 0], rows.terminated[1], rows.cut[[1, 3]] = tensor([1.0, 0, 0, 1]), 1, 1
     networks = linear_q(1.0, -1.0), linear_q(2.0, 4.0)
-    returns = AsyncQ(target=target, gamma=0.5).returns(*networks, rows, tensor([epsilon]), tensor([0.5, 0.9]))
+    returns = AsyncQ(target=target, gamma=0.5).returns(*networks, rows, tensor(float(epsilon)))
     assert returns.tolist() == expected
 
 
@@ -55,9 +53,8 @@ def test_a3cs_loss_with_one_variance_by_hand():
     log_prob, entropy = -0.5 - 0.5 * math.log(8 * math.pi), 0.5 * math.log(8 * math.pi * math.e)
     assert loss.item() == pytest.approx(0.5 * 9 - 2 * log_prob - 0.1 * entropy, 1e-5)
 
-    action, output = np.zeros(1, np.float32), agent.policy_head(tensor([2.0])).detach().numpy()
-    given = rules.sample_one_variance(output, action, np.random.default_rng(0), action)
-    assert given == pytest.approx(agent.policy(tensor([[2.0]])).log_prob(tensor(action)[None]).item(), 1e-5)
+    action, acted, _ = agent.sampling().act(tensor([[2.0]]), torch.ones(1, 1))
+    assert (action.item(), acted.item()) == pytest.approx((3, log_prob), 1e-5)
 
 
 def test_whole_episodes_with_one_variance_compile():
@@ -65,14 +62,19 @@ def test_whole_episodes_with_one_variance_compile():
     assert run(config, Eventful, 200, engine="compiled", continuous=True).history.notes == []
 
 
-def test_exploration_falls_to_a_value_that_is_drawn_anew():
-    worker = SimpleNamespace(rng=lambda _: np.random.default_rng(0), steps=0, budget=100)
-    epsilons = Schedules(redraw=10).epsilons(worker, 5)
-    assert [next(epsilons), next(epsilons)] == [1, 1]
-    worker.steps = 20
-    pairs = np.reshape(list(itertools.islice(epsilons, 6000)), (-1, 2))
-    assert (pairs[:, 0] == pairs[:, 1]).all()
-    assert [(pairs == final).mean() for final in (0.1, 0.01, 0.5)] == pytest.approx([0.4, 0.3, 0.3], abs=0.03)
+def test_exploration_falls_to_a_final_value_that_is_drawn_by_its_chance():
+    schedules, rng = Schedules(), np.random.default_rng(0)
+    assert [schedules.epsilon_at(progress, 0.5) for progress in (0, 0.1, 0.2, 1)] == [1, 0.75, 0.5, 0.5]
+    finals = np.array([schedules.draw_final(rng) for _ in range(3000)])
+    assert [(finals == final).mean() for final in (0.1, 0.01, 0.5)] == pytest.approx([0.4, 0.3, 0.3], abs=0.03)
+
+
+def test_a_worker_draws_anew_after_so_many_of_its_steps(monkeypatch):
+    finals = []
+    monkeypatch.setattr(Schedules, "epsilon_at", lambda self, progress, final: finals.append(final) or 1.0)
+    schedules = Schedules(finals=tuple(np.linspace(0, 1, 1000).tolist()), chances=(1,) * 1000, redraw=12)
+    run(AsyncQ(network=LINEAR, workers=1, mode="interleaved", exploration=schedules), Eventful, 40)
+    assert [finals.index(final) for final in finals] == [0, 0, 0, 3, 3, 3, 6, 6, 6]
 
 
 def test_each_seed_draws_its_learning_rate_and_trains_with_it():

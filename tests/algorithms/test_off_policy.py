@@ -88,20 +88,23 @@ SURPRISE = 0.5 * math.log(math.tau)
         ({"loss": "huber", "alignment": Alignment()}, 0.5 + 6.4),
     ],
 )
-def test_the_critics_loss(changes, loss):
+def test_the_critics_loss(changes, loss, monkeypatch):
+    monkeypatch.setattr(torch, "randn", torch.zeros)  # the policy's noise
+    monkeypatch.setattr(torch, "randn_like", lambda action: action + 9)  # the smoothing's
     sac = SAC(network=LINEAR, gamma=0.5, entropy=None, double_q=None).replace(changes)
-    agent, noise = squashed_agent(sac), tensor([0.0, 0, 9]).view(3, 1, 1)
-    found = sac.critic_loss(agent, agent.policy, agent.critics, transition(), noise)
+    agent = squashed_agent(sac)
+    found = sac.critic_loss(agent, agent.policy, agent.critics, transition())
     assert found.item() == pytest.approx(loss)
     found.backward()
     assert agent.policy.layers[0].weight.grad is None
 
 
 @pytest.mark.parametrize(("for_policy", "q", "slope"), [(True, 1, 3), (False, 2, 1)])
-def test_the_policys_loss_and_gradient(for_policy, q, slope):
+def test_the_policys_loss_and_gradient(for_policy, q, slope, monkeypatch):
+    monkeypatch.setattr(torch, "randn", torch.zeros)
     sac = SAC(network=LINEAR, entropy=FixedEntropy(weight=0.5), double_q=DoubleQ(for_policy=for_policy))
     agent = squashed_agent(sac)
-    loss = sac.policy_loss(agent, torch.ones(1, 1), torch.zeros(1, 1))[0]
+    loss = sac.policy_loss(agent, torch.ones(1, 1), agent.policy(torch.ones(1, 1)))
     loss.backward()
     assert loss.item() == pytest.approx(-q - 0.5 * SURPRISE)
     assert agent.policy.layers[0].bias.grad.tolist() == pytest.approx([-slope, -0.5])
