@@ -134,22 +134,23 @@ class PPO(Algorithm, GradientMethod):
         now = run.keep(optimizer, scaler, rng, objective=self.objective)
 
         @run.compile
-        def update(objective: Objective, minibatch: Batch) -> Tensor:
-            return optimizer.minimize(self._with(objective).loss(agent, minibatch))
+        def update(ppo: PPO, minibatch: Batch) -> Tensor:
+            return optimizer.minimize(ppo.loss(agent, minibatch))
 
         for rollout in run.rollouts(agent.sampling(), self.horizon, self.actors):
             if self.anneal_learning_rate:
                 optimizer.set_rate(self.learning_rate * run.remaining)
             if self.anneal_clip and isinstance(self.objective, Clip):
                 now.objective = self.objective.replace(epsilon=self.objective.epsilon * run.remaining)
+            ppo = self.replace(objective=now.objective)  # as it has adapted so far
 
             with evaluation_mode(agent):  # in which the old policy acted
                 batch = self.prepare(agent, rollout, scaler)
             shuffled = minibatches(batch, self._batch_size, self.epochs, rng, span=self.lstm.span if self.lstm else 1)
-            norms = [update(now.objective, minibatch) for minibatch in shuffled]
+            norms = [update(ppo, minibatch) for minibatch in shuffled]
 
             with evaluation_mode(agent):
-                diagnostics = self._with(now.objective).diagnostics(agent, batch)
+                diagnostics = ppo.diagnostics(agent, batch)
             run.log(**diagnostics, gradient_norm=torch.stack(norms).mean())
             # A config holds finite numbers only, and a run that has diverged is to end as such, not as a crash.
             kl = torch.as_tensor(diagnostics["kl"]).nan_to_num(nan=1e30, posinf=1e30)
@@ -206,10 +207,6 @@ class PPO(Algorithm, GradientMethod):
             "value_loss": self.value_loss(value, batch).mean(),
             "explained_variance": explained_variance(batch.old_value, batch.value_target),
         }
-
-    def _with(self, objective: Objective) -> Self:
-        """Puts in the objective as it has adapted so far."""
-        return self.model_copy(update={"objective": objective})
 
     @property
     def _batch_size(self) -> int:

@@ -56,9 +56,7 @@ def _size(creator: Any, num_envs: int | None) -> dict[str, int]:
 def _first_of(vector: Vector, wrapper: Callable[[Any], Any] | None, time_limit: int | None) -> FirstSubEnv:
     if time_limit not in (None, -1):
         vector.close()
-        raise InputError(
-            "max_episode_steps cannot be put on a VectorEnv. Give each sub-environment a limit of its own."
-        )
+        raise InputError("max_episode_steps cannot be put on a VectorEnv. Give each environment a limit of its own.")
     vector = wrapper(vector) if wrapper else vector
     if not isinstance(vector, VectorEnv):
         raise InputError(f"its wrapper returned {vector!r}, and not a VectorEnv.")

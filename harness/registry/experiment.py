@@ -1,5 +1,6 @@
 """Experiments: which variants meet which environments, for how long and how many times."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
@@ -38,7 +39,8 @@ class Env(Validated):
     """Whether agents and the random policy keep to the masks of `action_masks()` or `info["action_mask"]`, if any."""
 
     def __init__(self, source: str | Callable[..., Any], **fields: Any) -> None:
-        fields.setdefault("name", getattr(source, "__name__", source) if callable(source) else source)
+        named = source.func if isinstance(source, functools.partial) else source
+        fields.setdefault("name", getattr(named, "__name__", named))
         super().__init__(source=source, **fields)
         if self.anchors and self.anchors[0] >= self.anchors[1]:
             raise InputError(f"The anchors of {self.name} are the scores for 0 and for 1, so the first is the lower.")

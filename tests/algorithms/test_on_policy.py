@@ -67,13 +67,13 @@ def test_reinforces_weights(changes, expected):
         ({"signal": "td-q"}, [1 + 7 / 2 - 3, 2 - 5, 4 + 13 / 2 - 9, 8 + 15 / 2 - 11]),
     ],
 )
-def test_the_actors_weights(changes, expected):
+def test_the_actors_weights(changes, expected, monkeypatch):
     a2c = A2C(network=LINEAR, gamma=0.5).replace(changes)
     agent = blank_agent(a2c)
     if agent.action_value:
         agent.action_value.layers[0].weight.data[:] = tensor([2.0, 1, 3])  # Q = 2 s + (1 or 3)
-    picks_the_second = tensor([[0.0, 1]]).expand(4, 2)
-    assert a2c.prepare(agent, two_episodes(), picks_the_second).weight.tolist() == expected
+    monkeypatch.setattr(torch, "rand", lambda *shape: torch.full(shape, 0.9))  # which picks the second action
+    assert a2c.prepare(agent, two_episodes()).weight.tolist() == expected
 
 
 def test_every_signal_trains_differently():
@@ -100,7 +100,8 @@ def test_the_trust_region_holds_back_only_a_step_away_from_the_average(slope, ex
 
 
 @pytest.mark.parametrize("continuous", [False, True])
-def test_acers_gradients_by_hand(continuous):
+def test_acers_gradients_by_hand(continuous, monkeypatch):
+    monkeypatch.setattr(torch, "randn", torch.zeros)
     acer = ACER(network=LINEAR, gamma=0.5, trust_region=None, entropy_weight=None, truncation=1.5, value_weight=0.5)
     agent = blank_agent(acer, CONTINUOUS if continuous else DISCRETE)
     ratios = tensor([1.0, 0.625, 2, 0.625])
@@ -108,7 +109,7 @@ def test_acers_gradients_by_hand(continuous):
         rollout, behaviour = two_episodes(1.0), Gaussian(torch.ones(4, 1), (ratios.log() + 0.5)[:, None])
     else:
         rollout, behaviour = two_episodes(), Categorical(torch.stack([0.5 / ratios, 1 - 0.5 / ratios], 1).log())
-    acer.loss(agent, agent, Batch(rollout, behaviour), torch.zeros(1, 4, 1)).backward()
+    acer.loss(agent, agent, Batch(rollout, behaviour)).backward()
 
     # A = 0, so Q = V and nothing is corrected. The TD errors are 1, 0, 2.5 and 6.
     retrace, uncorrected = tensor([1, 0, 2.5 + 0.5 * 0.625 * 6, 6]), tensor([1, 0, 2.5 + 0.5 * 6, 6])
@@ -128,7 +129,7 @@ def test_acers_correction_makes_up_for_truncation():
         for action, share in enumerate((0.9, 0.1)):
             one = torch.ones(1)
             rollout = Rollout(state, state + action, one * (2 * action - 1), state, one, 0 * one, one, None)
-            (share * acer.loss(agent, agent, Batch(rollout, behaviour), None)).backward()
+            (share * acer.loss(agent, agent, Batch(rollout, behaviour))).backward()
         assert agent.policy_head.bias.grad.tolist() == pytest.approx([0.5, -0.5])
 
 

@@ -36,6 +36,7 @@ SWITCHES = {
     "minibatch": 16,
     "gamma": 0.9,
     "learning_rate": 0.01,
+    "optimizer": "adamw",
     "adam_epsilon": 1e-3,
     "value_weight": 1.0,
     "entropy_weight": 0.1,
@@ -179,7 +180,7 @@ def test_an_objective_of_the_wrong_shape_is_an_error():
         def __call__(self, step):
             return step.ratio[:, None] * step.advantage
 
-    with pytest.raises(ValueError, match="one number a row"):
+    with pytest.raises(ValueError, match="one number a transition"):
         run(TINY_PPO.replace(objective=Column()), "Pendulum-v1", 64)
 
 

@@ -68,7 +68,7 @@ def measure(algorithm, task, steps):
         Timed.__call__ = Program.__call__ if len(marks) % 2 else unguarded
 
     trial = Trial(algorithm, task.identity, 0, steps, Evaluation(episodes=1, max_episode_steps=1), "compiled")
-    with mock.patch("harness.training.run.Program", Timed):
+    with mock.patch("harness.training.context.Program", Timed):
         outcome = train(trial, task, switch)
     if faults := [note for note in outcome.history.notes if not note.startswith("Evaluation")] or outcome.divergence:
         sys.exit(f"Not a fair measure: {faults}")
