@@ -53,7 +53,7 @@ def method_docstring(kind: type, name: str) -> str:
 
 def page(module: str) -> str:
     """Returns the module's page. A name that an earlier module exports too gets a link to that entry."""
-    summary = (importlib.import_module(module).__doc__ or "").partition("\n\n")[0]
+    summary = re.split(r"(?<=\.)\s", importlib.import_module(module).__doc__ or "")[0]  # the rest is for maintainers
     blocks, homes = [f"# `{module}`", f"```{{py:module}} {module}\n```", summary], {}
     for owner, name, thing in public_names():
         home = homes.setdefault((name, id(thing)), owner)

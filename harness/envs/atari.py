@@ -12,7 +12,6 @@ from harness.registry.experiment import Env
 Pixels = NDArray[np.uint8]
 _SIDE, _STACK, _REPEAT, _MOST_NO_OPS = 84, 4, 4, 30
 
-# A random policy's and a human tester's mean score, with up to 30 no-ops at the start, as in DeepMind's DQN Zoo.
 ATARI_GAMES = {
     "Alien": (227.8, 7127.7),
     "Amidar": (5.8, 1719.5),
@@ -72,6 +71,10 @@ ATARI_GAMES = {
     "YarsRevenge": (3092.9, 54576.9),
     "Zaxxon": (32.5, 9173.3),
 }
+"""The 57 games, each with a random policy's and a human tester's mean score.
+
+Both are with up to 30 no-ops at the start, as in DeepMind's DQN Zoo.
+"""
 
 
 def atari(game: str) -> Env:
