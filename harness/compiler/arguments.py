@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from types import CellType, FunctionType
 from typing import Any
 
 import torch
@@ -50,14 +51,13 @@ class Arguments:
 
 
 class Hyperparameters:
-    """The floats of the configs that a function encloses, such as `self`.
+    """The floats of the configs that a function encloses, such as `self`, or that its enclosed functions do.
 
     They never change, but as inputs they let variants and a tuner's candidates share one build.
     """
 
     def __init__(self, function: Any = None) -> None:
-        cells = getattr(function, "__closure__", None) or ()
-        self._cells = [cell for cell in cells if cell != type(cell)() and isinstance(cell.cell_contents, Config)]
+        self._cells = [cell for cell in _closure(function, set()) if isinstance(cell.cell_contents, Config)]
         self._configs = Arguments(tuple(cell.cell_contents for cell in self._cells), {})
         self.floats = self._configs.floats
         self.tensors = torch.tensor(self.floats, dtype=torch.float32).unbind()
@@ -74,6 +74,16 @@ class Hyperparameters:
     def _enclose(self, configs: tuple[Any, ...]) -> None:
         for cell, config in zip(self._cells, configs, strict=True):
             cell.cell_contents = config
+
+
+def _closure(function: Any, seen: set[int]) -> Iterator[CellType]:
+    """Yields each filled cell of the function, and of the functions in those cells, once."""
+    for cell in getattr(function, "__closure__", None) or ():
+        if id(cell) not in seen and cell != CellType():
+            seen.add(id(cell))
+            yield cell
+            if isinstance(cell.cell_contents, FunctionType):
+                yield from _closure(cell.cell_contents, seen)
 
 
 def _fields(config: Config) -> dict[str, Any]:

@@ -43,18 +43,23 @@ class Inference:
         self._hidden, self._next_hidden = (torch.zeros(batch_size, _state_size(behaviour)) for _ in range(2))
         self._log_prob = example.log_prob.view(batch_size, -1).fill_(math.nan)
         if isinstance(behaviour, Policy):
-            self._noise, self._forward = example.action, self._run_policy
+            self._noise = example.action
             # The last column is the whole log-probability, so that one look at the output finds any NaN.
             self._output = torch.zeros(batch_size, spaces.action_width + 1)
         else:
-            self._noise, self._forward = torch.zeros(batch_size, 0), self._run_network
+            self._noise = torch.zeros(batch_size, 0)
             with torch.no_grad(), evaluation_mode(*self._networks):
                 self._output = torch.zeros(batch_size, self._network_output()[0].numel() // batch_size)
         self.has_python_rule = isinstance(behaviour, Behaviour) and not is_jitted(behaviour.rule)
+        # Enclosed, so that the floats of a config that it encloses are inputs of the build.
+        function = behaviour.act if isinstance(behaviour, Policy) else None
 
         def act() -> None:
             with torch.no_grad(), evaluation_mode(*self._networks):
-                self._forward()
+                if function is None:
+                    self._run_network()
+                else:
+                    self._run_policy(function)
 
         self._act = compile(act)
 
@@ -70,12 +75,12 @@ class Inference:
         others = self._hidden, self._noise, self._output, self._log_prob, self._next_hidden
         return self._observation[slot].flatten().view(torch.uint8).numpy(), *(one[slot].numpy() for one in others)
 
-    def _run_policy(self) -> None:
+    def _run_policy(self, act: Callable[..., Any]) -> None:
         policy: Any = self.behaviour
         observation: Any = self._observation
         if policy.state_size:
             observation = Remembered(observation, self._hidden, torch.ones(self.batch_size))
-        result = policy.act(observation, self._noise)
+        result = act(observation, self._noise)
         action, log_prob, next_hidden = (*(result if isinstance(result, tuple) else (result,)), None, None)[:3]
         self._write(self._output[:, :-1], action, "an action")
         if log_prob is not None:

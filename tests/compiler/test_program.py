@@ -288,6 +288,15 @@ def test_configs_that_a_function_encloses_share_one_build():
     assert programs[0].state_dict()["_digests"] == programs[1].state_dict()["_digests"]
 
 
+def test_so_do_configs_that_an_enclosed_function_encloses():
+    def keeping(clip):
+        return lambda _: 1 - clip.epsilon
+
+    programs = [scaled_by(None, keeping(Clip(epsilon=epsilon))) for epsilon in (0.25, 0.5)]
+    assert [program(torch.ones(1), 1.0).item() for program in programs] == [1.75, 1.5]
+    assert programs[0].state_dict()["_digests"] == programs[1].state_dict()["_digests"]
+
+
 def test_an_enclosed_float_that_is_used_as_a_number_leaves_the_arguments_free_to_vary():
     program = scaled_by(Clip(epsilon=0.25), lambda clip: math.sqrt(clip.epsilon))
     assert [program(torch.ones(1), float(shift)).item() for shift in range(12)] == [0.5 + n for n in range(12)]
