@@ -29,10 +29,10 @@ from harness.nn import (
     ActionValue,
     ActorCritic,
     Distribution,
+    GradientAccumulator,
     GradientMethod,
     Network,
     OptimizerOrName,
-    RaggedUpdate,
     TargetModel,
 )
 
@@ -145,7 +145,7 @@ class A2C(Algorithm, GradientMethod):
         optimizer = self.make_optimizer(agent.parameters(), self.learning_rate, self.max_grad_norm)
         average, scaler = TargetModel(agent), RewardScaler(self.gamma, self.actors if self.horizon else 1)
         run.keep(optimizer, average, scaler)
-        step_on_episodes = RaggedUpdate(run, optimizer, lambda _, batch: self.losses(agent, average.network, batch))
+        step_on_episodes = GradientAccumulator(run, optimizer, lambda batch: self.losses(agent, average.network, batch))
 
         def update(rollout: Rollout) -> Tensor:
             with evaluation_mode(agent):
@@ -154,7 +154,7 @@ class A2C(Algorithm, GradientMethod):
             if self.horizon:
                 norm = optimizer.minimize(self.losses(agent, average.network, batch).sum() / terms)
             else:
-                norm = step_on_episodes(None, batch, 1 / terms)
+                norm = step_on_episodes(batch, 1 / terms)
             if self.trust_region:
                 average.polyak_update(1 - self.trust_region.decay)
             if self.normalize_observations:

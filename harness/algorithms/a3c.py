@@ -9,7 +9,7 @@ from torch import Tensor
 from harness import Count, Positive, Range, Rollout, Run, Spaces, Weight, Worker, evaluation_mode
 from harness.algorithms.asynchronous import Asynchronous
 from harness.losses import RewardScaler, clipped, n_step_returns
-from harness.nn import LSTM, MLP, ActorCritic, Network, RaggedUpdate, Replica
+from harness.nn import LSTM, MLP, ActorCritic, GradientAccumulator, Network, Replica
 
 
 class Batch(NamedTuple):
@@ -61,12 +61,12 @@ class A3C(Asynchronous):
         """Runs the loop of one worker, and yields after each update."""
         local, scaler = replica.network, RewardScaler(self.gamma, 1)
         worker.keep(scaler)
-        step_on_episode = RaggedUpdate(worker, replica, lambda _, batch: self.losses(local, batch))
+        step_on_episode = GradientAccumulator(worker, replica, lambda batch: self.losses(local, batch))
 
         def update(rollout: Rollout) -> Tensor:
             with evaluation_mode(local):
                 batch = self.prepare(local, rollout)
-            norm = replica.minimize(self.losses(local, batch).sum()) if self.t_max else step_on_episode(None, batch, 1)
+            norm = replica.minimize(self.losses(local, batch).sum()) if self.t_max else step_on_episode(batch)
             if self.normalize_observations:
                 local.observe(rollout.observation)
             return norm

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness import Algorithm, Config, Count, Discount, LearningRate, Rollout, Run, Spaces, evaluation_mode
 from harness.losses import n_step_returns, next_values, steps_since_start
-from harness.nn import MLP, ActorCritic, GradientMethod, Network, RaggedUpdate
+from harness.nn import MLP, ActorCritic, GradientAccumulator, GradientMethod, Network
 
 
 class Batch(NamedTuple):
@@ -64,11 +64,11 @@ class Reinforce(Algorithm, GradientMethod):
 
     def train(self, agent: ActorCritic, run: Run) -> None:
         optimizer = self.make_optimizer(agent.policy_parameters(), self.learning_rate)
-        update_policy = RaggedUpdate(run, optimizer, lambda _, batch: self.policy_losses(agent, batch))
+        update_policy = GradientAccumulator(run, optimizer, lambda batch: self.policy_losses(agent, batch))
         run.keep(optimizer)
         if self.baseline:
             critic = self.make_optimizer(agent.value_parameters(), self.baseline.learning_rate)
-            update_value = RaggedUpdate(run, critic, lambda _, batch: self.value_losses(agent, batch))
+            update_value = GradientAccumulator(run, critic, lambda batch: self.value_losses(agent, batch))
             run.keep(critic)
 
         for episodes in run.episodes(agent.sampling(), self.episodes):
@@ -76,9 +76,9 @@ class Reinforce(Algorithm, GradientMethod):
                 batch, per_episode = self.prepare(agent, episodes), 1 / float(episodes.cut.sum())
             if self.anneal_learning_rate:
                 optimizer.set_rate(self.learning_rate * run.remaining)
-            run.log(gradient_norm=update_policy(None, batch, per_episode))
+            run.log(gradient_norm=update_policy(batch, per_episode))
             if self.baseline:
-                update_value(None, batch, per_episode)
+                update_value(batch, per_episode)
             if self.normalize_observations:
                 agent.normalizer.update(episodes.observation)
 

@@ -1,38 +1,36 @@
 """Gradient accumulation: updates on batches whose length varies, from compiled calls of one fixed size."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from harness.nn.optimizers.base import Gradients, gradients_of
+from harness.nn.optimizers.base import BaseOptimizer, gradients_of
+from harness.nn.replica import Replica
 from harness.rollout.columns import columns, map_columns
 from harness.training.run import Run
 
 _CHUNK_SIZE = 128
 
 
-class Steps(Protocol):
-    """An optimiser, or a worker's stand-in for one."""
+class GradientAccumulator:
+    """Takes one step of the optimiser down `losses(batch)`, which gives a loss for each transition of a batch.
 
-    parameters: list[Tensor]
+    It sums the gradients of chunks of 128 transitions, so that one build serves every length. Where chunks would give
+    another result than the whole batch, as with batch normalisation, it runs eagerly on the whole batch and says so.
+    """
 
-    def step(self, gradients: Gradients) -> Tensor:
-        """Takes one step down a gradient for each parameter, and returns their norm before clipping."""
-
-
-class RaggedUpdate:
-    """One step of the optimiser down `losses(config, batch)`, which gives a loss for each transition of a batch."""
-
-    def __init__(self, run: Run, optimizer: Steps, losses: Callable[[Any, Any], Tensor]) -> None:
-        totals = [torch.zeros_like(parameter) for parameter in optimizer.parameters]
+    def __init__(self, run: Run, optimizer: BaseOptimizer | Replica, losses: Callable[[Any], Tensor]) -> None:
+        self._run, self._optimizer, self._losses = run, optimizer, losses
         self._chunk: Any = None
-        self._weight = torch.zeros(_CHUNK_SIZE)
+        self._weight, self._can_be_split = torch.zeros(_CHUNK_SIZE), True
+        totals = [torch.zeros_like(parameter) for parameter in optimizer.parameters]
         self._has_gradient = has_gradient = torch.zeros(len(totals))
 
-        def accumulate(config: Any, chunk: Any, weight: Tensor) -> None:
-            gradients = gradients_of((losses(config, chunk) * weight).sum(), optimizer.parameters)
+        def accumulate(chunk: Any, weight: Tensor) -> None:
+            gradients = gradients_of((losses(chunk) * weight).sum(), optimizer.parameters)
             has_gradient.add_(torch.tensor([float(gradient is not None) for gradient in gradients]))
             for total, gradient in zip(totals, gradients, strict=True):
                 if gradient is not None:
@@ -46,10 +44,12 @@ class RaggedUpdate:
 
         self._accumulate, self._step = run.compile(accumulate), run.compile(step)
 
-    def __call__(self, config: Any, batch: Any, scale: float) -> Tensor:
+    def __call__(self, batch: Any, scale: float = 1.0) -> Tensor:
         """Steps down `scale` times the sum of the losses, and returns the gradient's norm."""
         if self._chunk is None:
-            self._chunk = map_columns(lambda column: column.new_zeros(_CHUNK_SIZE, *column.shape[1:]), batch)
+            self._prepare(batch)
+        if not self._can_be_split:
+            return self._optimizer.minimize(scale * self._losses(batch).sum())
         pairs = [(to.numpy(), column.numpy()) for to, column in zip(columns(self._chunk), columns(batch), strict=True)]
         weight, length = self._weight.numpy(), len(pairs[0][1])
         for start in range(0, length, _CHUNK_SIZE):
@@ -57,5 +57,53 @@ class RaggedUpdate:
             for to, column in pairs:
                 to[:size] = column[start : start + size]
             weight[:size], weight[size:] = scale, 0
-            self._accumulate(config, self._chunk, self._weight)
+            self._accumulate(self._chunk, self._weight)
         return self._step(tuple(map(bool, self._has_gradient.tolist())))
+
+    def _prepare(self, batch: Any) -> None:
+        # A short chunk is padded with real transitions, since a loss that is NaN on zeros would survive a weight of 0.
+        self._chunk = map_columns(lambda column: column[torch.arange(_CHUNK_SIZE) % len(column)], batch)
+        with self._run.untimed():
+            reason = _why_not_split(self._losses, self._chunk)
+        if reason:
+            self._can_be_split = False
+            self._run.note(f"Updates on whole episodes ran on the eager engine, which is slower, because {reason}.")
+
+
+def _why_not_split(losses: Callable[[Any], Tensor], chunk: Any) -> str | None:
+    """Tries the losses on a chunk, and on one whose second half is other transitions. It leaves no trace."""
+    half = _CHUNK_SIZE // 2
+    other = map_columns(lambda column: column[torch.arange(_CHUNK_SIZE).clamp(max=half)], chunk)
+    writers: list[nn.Module] = []
+    results = []
+    for tried in (chunk, other):
+        with torch.random.fork_rng(devices=[]), _buffers_restored(writers):
+            results.append(losses(tried).detach())
+    if results[0].shape != (_CHUNK_SIZE,):
+        raise ValueError(f"`losses` must give one loss for each transition, not the shape {tuple(results[0].shape)}.")
+    if writers:
+        return f"each call of a {type(writers[0]).__name__} changes its buffers"
+    if not torch.allclose(results[0][:half], results[1][:half], rtol=1e-6, atol=0, equal_nan=True):
+        return "a transition's loss depends on the rest of its batch"
+    return None
+
+
+@contextmanager
+def _buffers_restored(writers: list[nn.Module]) -> Iterator[None]:
+    """Adds to `writers` each layer that is called and changes its buffers, and gives it back the old ones."""
+    before: dict[nn.Module, dict[str, tuple[Tensor, int, Tensor]]] = {}
+
+    def remember(layer: nn.Module, inputs: Any) -> None:
+        if layer not in before:
+            before[layer] = {name: (one, one._version, one.clone()) for name, one in layer.named_buffers(recurse=False)}
+
+    with nn.modules.module.register_module_forward_pre_hook(remember):
+        yield
+    for layer, buffers in before.items():
+        if any(
+            getattr(layer, name) is not one or one._version != version for name, (one, version, _) in buffers.items()
+        ):
+            writers.append(layer)
+            for name, (one, _, values) in buffers.items():
+                one.detach().copy_(values)
+                setattr(layer, name, one)

@@ -18,7 +18,11 @@ class Replica:
 
     def __init__(self, network: nn.Module, shared: BaseOptimizer, rate: Callable[[], float]) -> None:
         self.network: Any = copy_network(network, share_buffers=True)
+        """The copy, with which the worker acts and computes its losses."""
         self.parameters: list[Tensor] = list(self.network.parameters())
+        """The copy's parameters."""
+        if list(map(id, network.parameters())) != list(map(id, shared.parameters)):
+            raise ValueError("A replica's optimiser must be one of `network.parameters()`, all of them and in order.")
         self._shared_network, self._shared, self._current_rate = network, shared, rate
 
     def anneal(self) -> None:

@@ -36,6 +36,8 @@ class Shorthand:
     """Marks a field in which a name stands for a config, whose fields dotted paths then reach."""
 
     expand: Callable[[Any], "Config"]
+    implied: Callable[["Config", Any], Mapping[str, Any]]
+    """Given the field's owner and its value, this returns the value in effect of each of those fields."""
 
 
 class Validated(BaseModel):
@@ -120,7 +122,7 @@ class Config(Validated):
         for path, value in {**(changes or {}), **fields}.items():
             name, _, rest = path.partition(".")
             if name not in values:
-                raise unknown(f"{type(self).__name__} field", name, [*values, *dict(self.leaves())])
+                raise unknown(f"{type(self).__name__} field", name, values_in_effect(self))
             if rest:
                 nested.setdefault(name, {})[rest] = value
             else:
@@ -143,6 +145,17 @@ class Config(Validated):
             yield name, value
             if isinstance(value, Config):
                 yield from ((f"{name}.{path}", leaf) for path, leaf in value.leaves())
+
+
+def values_in_effect(config: Config) -> dict[str, Any]:
+    """Returns the leaves, and with them the fields that a name stands for, such as `optimizer.weight_decay`."""
+    values = {}
+    for name, value in config:
+        inner = values_in_effect(value) if isinstance(value, Config) else {}
+        for mark in type(config).model_fields[name].metadata:
+            inner |= mark.implied(config, value) if isinstance(mark, Shorthand) else {}
+        values |= {name: value} | {f"{name}.{path}": leaf for path, leaf in inner.items()}
+    return values
 
 
 def _keeps(validate: Callable[[Any], Any], given: bool) -> bool:

@@ -30,7 +30,7 @@ def _evaluate(node: ast.expr) -> Any:
         case ast.Call(func=ast.Name(id=name), args=unnamed, keywords=keywords):
             if name not in classes:
                 raise unknown("class", name, classes)
-            return classes[name](*unnamed, **{str(keyword.arg): _evaluate(keyword.value) for keyword in keywords})
+            return classes[name](*map(_evaluate, unnamed), **{str(one.arg): _evaluate(one.value) for one in keywords})
         case ast.Name(id=name):
             return classes[name]() if name in classes else _WORDS.get(name.lower(), name)
         case ast.Tuple(elts=items) | ast.List(elts=items):

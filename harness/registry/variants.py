@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from harness.registry.config import Config
+from harness.registry.config import Config, values_in_effect
 from harness.registry.errors import InputError
 
 AnyConfig = TypeVar("AnyConfig", bound=Config)
@@ -20,7 +20,7 @@ def grid(base: AnyConfig, values: Mapping[str, Iterable[Any]]) -> dict[str, AnyC
     for combination in itertools.product(*values.values()):
         changes = dict(zip(values, combination, strict=True))
         variant = base.replace(changes)
-        validated = dict(variant.leaves())
+        validated = values_in_effect(variant) | {path: one for path, one in changes.items() if isinstance(one, str)}
         label = " ".join(f"{path}={_label(validated[path])}" for path in changes)
         if label in variants:
             raise InputError(f"The grid has {label} twice. A tuple that is one value goes in a list: [(64, 64)].")

@@ -7,7 +7,7 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from harness.registry.config import Config
+from harness.registry.config import Config, values_in_effect
 from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Experiment
 from harness.registry.search import Choice, Range, Space, declared_space
@@ -17,7 +17,7 @@ class Search:
     """One variant's space, which holds its defaults so that they can be the first candidate."""
 
     def __init__(self, configs: Sequence[Config], space: Space) -> None:
-        self._configs, leaves = configs, dict(configs[0].leaves())
+        self._configs, leaves = configs, values_in_effect(configs[0])
         self.defaults = {path: leaves[path] for path in space}
         self.space = {path: _widened(path, where, leaves[path]) for path, where in space.items()}
         self.distributions = {path: _distribution(where, leaves[path]) for path, where in self.space.items()}
@@ -75,8 +75,8 @@ def differing(groups: Iterable[Sequence[Config]]) -> set[str]:
     paths = set()
     for first, second in (pair for configs in groups for pair in itertools.combinations(configs, 2)):
         if type(first) is type(second):
-            theirs = dict(second.leaves())
-            paths |= {path for path, ours in first.leaves() if theirs.get(path, ours) != ours}
+            theirs = values_in_effect(second)
+            paths |= {path for path, ours in values_in_effect(first).items() if theirs.get(path, ours) != ours}
     return paths
 
 
@@ -91,7 +91,7 @@ def searches(
     `configs` has each variant's config in each environment. What is `held`, or is within a hyperparameter that was
     `given`, is searched only if it is `asked` for.
     """
-    leaves = {label: dict(by_env[0].leaves()) for label, by_env in configs.items()}
+    leaves = {label: values_in_effect(by_env[0]) for label, by_env in configs.items()}
     for path in asked.keys() - (known := set(itertools.chain(*leaves.values()))):
         raise unknown("hyperparameter", path, known)
     found = {}

@@ -9,7 +9,7 @@ from torch import tensor
 from harness import A3C, MLP, AsyncQ, InputError, LogUniform, Rollout, Schedules
 from harness.algorithms.a3c import Batch
 from harness.envs.known_answers import Endless, Eventful
-from harness.nn.optimizers import RMSProp
+from harness.nn.optimizers.rmsprop import RMSpropTF
 
 LINEAR = MLP(hidden=())
 
@@ -89,7 +89,7 @@ def test_each_seed_draws_its_learning_rate_and_trains_with_it():
 
 def test_rmsprop_steps_by_its_decay_and_its_epsilon():
     weight = torch.nn.Parameter(torch.zeros(1))
-    RMSProp([weight], 0.1, decay=0.75, epsilon=1.0).descend(torch.tensor([3.0]))
+    RMSpropTF([weight], 0.1, alpha=0.75, epsilon=1.0).descend(torch.tensor([3.0]))
     assert weight.item() == pytest.approx(-0.1 * 3 / (0.75 + 0.25 * 9 + 1) ** 0.5)
 
 

@@ -24,7 +24,7 @@ def shares(config, env, steps, seed):
     def watch(replica):
         anneal(replica)
         if next(updates) % EVERY == 0:
-            ratio = (replica._shared.state["square"] / replica._shared._epsilon).numpy()
+            ratio = (replica._shared.state["square_avg"] / replica._shared._eps).numpy()
             found.append([(ratio < 1).mean(), (ratio < 0.1).mean()])
 
     with mock.patch.object(Replica, "anneal", watch):

@@ -12,7 +12,9 @@ from torch import nn
 from harness import A2C, A3C, MLP, Evaluation
 from harness.algorithms.asynchronous import Replica
 from harness.envs.known_answers import Endless, Eventful
-from harness.nn.optimizers import Adam, Momentum, RMSProp
+from harness.nn.optimizers import Adam
+from harness.nn.optimizers.rmsprop import RMSpropTF
+from harness.nn.optimizers.sgd import MomentumSGD
 from harness.process.children import Child, WorkerError
 from harness.registry.loading import find_experiment
 
@@ -20,7 +22,9 @@ SMALL = A3C(network=MLP(hidden=(8,)), workers=3)
 MODES = ["interleaved", "processes"]
 
 
-@pytest.mark.parametrize(("kind", "shared"), [(RMSProp, True), (Adam, True), (RMSProp, False), (Momentum, False)])
+@pytest.mark.parametrize(
+    ("kind", "shared"), [(RMSpropTF, True), (Adam, True), (RMSpropTF, False), (MomentumSGD, False)]
+)
 def test_two_workers_in_turn_equal_one_optimiser_only_if_they_share_its_averages(kind, shared):
     def learner():
         torch.manual_seed(0)
@@ -39,13 +43,13 @@ def test_two_workers_in_turn_equal_one_optimiser_only_if_they_share_its_averages
 def test_shared_adam_survives_a_lost_update_of_its_square():
     optimizer = Adam([nn.Parameter(torch.zeros(1))], 1.0).share_memory()
     optimizer.descend(torch.ones(1))
-    optimizer.state["square"].zero_()
+    optimizer.state["exp_avg_sq"].zero_()
     optimizer.descend(torch.zeros(1))
     assert optimizer.weights.item() == pytest.approx(-1 - 8)
 
 
 def test_momentum_by_hand():
-    optimizer = Momentum([nn.Parameter(torch.zeros(1))], 2.0)
+    optimizer = MomentumSGD([nn.Parameter(torch.zeros(1))], 2.0)
     for gradient in (1.0, 3.0):
         optimizer.descend(torch.tensor([gradient]))
     assert optimizer.weights.item() == pytest.approx(-2 * 0.1 - 2 * (0.9 * 0.1 + 0.1 * 3))

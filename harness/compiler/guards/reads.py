@@ -152,6 +152,8 @@ class Reads:
     def _first_visit(self, frame: FrameType, uses: list[Use]) -> None:
         module, reachable = frame.f_globals.get("__name__"), self._reachable
         is_library = _is_library(frame)
+        if frame.f_code.co_name == "step" and isinstance(owner := frame.f_locals.get("self"), torch.optim.Optimizer):
+            raise UncompilableError(f"it steps `{type(owner).__name__}`, a torch.optim optimiser")
         if is_users(module) and any(names <= {use.name for use in uses} for names in _TELL_TENSORS_APART):
             self.type_test = self.type_test or users_line(frame)
         for use in uses:

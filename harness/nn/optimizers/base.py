@@ -35,8 +35,10 @@ class BaseOptimizer(ABC):
                 "For groups with hyperparameters of their own, make an optimiser for each."
             )
         self.parameters = list(dict.fromkeys(given))
-        """Those that it was given, each once, the frozen ones included."""
-        self.first_rate, self._rate = rate, scalar(rate)
+        """The parameters that it was given, each once, the frozen ones included."""
+        self.first_rate = rate
+        """The learning rate with which it was made."""
+        self._rate = scalar(rate)
         self._max_norm = None if max_norm is None else scalar(max_norm)
 
     def set_rate(self, rate: float) -> None:
@@ -52,9 +54,18 @@ class BaseOptimizer(ABC):
         pieces = zip(gradient.split([one.numel() for one in self.parameters]), self.parameters, strict=True)
         return self.step([piece.view_as(one) if one.requires_grad else None for piece, one in pieces])
 
+    def step(self, gradients: Gradients | None = None) -> Tensor:
+        """Takes one step down a gradient for each parameter, or its `.grad`, and returns their norm before clipping."""
+        gradients = [parameter.grad for parameter in self.parameters] if gradients is None else gradients
+        return self._step([one.to_dense() if one is not None and one.is_sparse else one for one in gradients])
+
+    def zero_grad(self) -> None:
+        """Sets each parameter's `.grad` to None, for an update that calls `loss.backward()` and `step()`."""
+        for parameter in self.parameters:
+            parameter.grad = None
+
     @abstractmethod
-    def step(self, gradients: Gradients) -> Tensor:
-        """Takes one step down a gradient for each parameter, and returns their norm before clipping."""
+    def _step(self, gradients: Gradients) -> Tensor: ...
 
     def _clip(self, gradients: dict[int, Tensor]) -> tuple[dict[int, Tensor], Tensor]:
         """Returns the gradients as `clip_grad_norm_` would leave them, and their norm before."""
@@ -83,7 +94,7 @@ class BaseOptimizer(ABC):
     def _unshare_averages(self) -> None: ...
 
     def state_dict(self) -> dict[str, Any]:
-        """Includes the parameters, since some may be no part of the agent."""
+        """Returns its state with its parameters, since some may be no part of the agent."""
         return {"rate": self._rate, "parameters": [parameter.detach() for parameter in self.parameters]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -9,9 +9,11 @@ import torch
 from pydantic import field_validator, model_validator
 from torch import Tensor
 
+from harness.nn.optimizers.adam import Adam, RAdam
 from harness.nn.optimizers.base import BaseOptimizer
-from harness.nn.optimizers.compiled import SGD, Adam, Momentum, RAdam, RMSProp, TorchRMSProp
-from harness.nn.optimizers.eager import TorchOptimizer
+from harness.nn.optimizers.rmsprop import RMSprop, RMSpropTF
+from harness.nn.optimizers.sgd import SGD, MomentumSGD
+from harness.nn.optimizers.torch_optim import TorchOptimizer
 from harness.registry.config import Config, Count, Decay, Fraction, NonNegative, Positive
 from harness.registry.errors import InputError, unknown
 
@@ -22,16 +24,15 @@ COMPILED: dict[str, Callable[..., BaseOptimizer]] = {
     "adamw": functools.partial(Adam, decoupled_weight_decay=True),
     "radam": RAdam,
     "sgd": SGD,
-    "rmsprop": TorchRMSProp,
-    "rmsprop-tf": RMSProp,
-    "momentum": Momentum,
+    "rmsprop": RMSprop,
+    "rmsprop-tf": RMSpropTF,
+    "momentum": MomentumSGD,
 }
 _TORCH = {
     name.lower(): kind
     for name, kind in vars(torch.optim).items()
     if isinstance(kind, type) and torch.optim.Optimizer in kind.__mro__[1:]
 }
-_OUR_WORDS = {"eps": "epsilon", "alpha": "decay"}
 
 
 class Optimizer(Config):
@@ -130,6 +131,8 @@ class Optimizer(Config):
             raise ValueError(f"{self.name} has no option {option}. It has {', '.join(defaults)}.")
         if self.eps is not None and isinstance(self.eps, tuple) != isinstance(defaults["eps"], tuple):
             raise ValueError(f"{self.name} takes an eps such as {defaults['eps']}.")
+        if self.kind == "momentum" and (self.momentum or 0) >= 1:
+            raise ValueError("momentum must be below 1.")
         if self.kind == "sgd" and (self.nesterov or self.dampening) and not self.momentum:
             raise ValueError("nesterov and dampening need a momentum.")
         if self.nesterov and self.dampening:
@@ -141,7 +144,7 @@ class Optimizer(Config):
         return cls.torch_optimizer is not Optimizer.torch_optimizer
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
-        """The fields and their values, without the options that were left out."""
+        """Yields the fields and their values, without the options that were left out."""
         fields = type(self).model_fields
         return ((name, value) for name, value in super().__iter__() if not value is fields[name].default is None)
 
@@ -149,7 +152,7 @@ class Optimizer(Config):
         return iter(self)
 
     def replace(self, changes: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
-        """A copy with some options changed, or given for the first time."""
+        """Returns a copy with some options changed, or given for the first time."""
         return type(self)(**{**dict(self), **(changes or {}), **fields})
 
     @property
@@ -175,13 +178,17 @@ class Optimizer(Config):
         if self.kind == "momentum":
             return {"momentum": 0.9}
         parameters = inspect.signature(_TORCH[self.kind.removesuffix("-tf")]).parameters
-        return {name: one.default for name, one in parameters.items() if name in Optimizer.model_fields}
+        defaults = {name: one.default for name, one in parameters.items() if name in Optimizer.model_fields}
+        # torch writes a weight of 0.0 as 0, which tuning would take for a count.
+        return {name: 0.0 if type(value) is int and not value else value for name, value in defaults.items()}
 
     def build(self, parameters: Iterable[Tensor], rate: float, *, max_norm: float | None = None) -> BaseOptimizer:
         """Makes the optimiser of these parameters, with this learning rate. `max_norm` clips the gradient's norm."""
         if self._is_users_own() or self.kind not in COMPILED:
             return TorchOptimizer(parameters, rate, self.torch_optimizer, max_norm)
-        options = {_OUR_WORDS.get(name, name): value for name, value in (self.defaults | self.options).items()}
+        options = self.defaults | self.options
+        if "eps" in options:
+            options["epsilon"] = options.pop("eps")  # as the public `Adam` spells it
         return COMPILED[self.kind](parameters, rate, max_norm=max_norm, **options)
 
     def torch_optimizer(

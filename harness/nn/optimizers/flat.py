@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from harness.nn.optimizers.base import BaseOptimizer, Gradients, gradients_of
+from harness.nn.optimizers.base import BaseOptimizer, Gradients, gradients_of, scalar
 
 
 def _owns_its_memory(parameter: Tensor) -> bool:
@@ -29,6 +29,21 @@ def flat_gradient(loss: Tensor, parameters: Sequence[Tensor], *, create_graph: b
     """Returns the loss's gradient as one vector, with zeros for the parameters that are frozen or unused."""
     pieces = zip(gradients_of(loss, parameters, create_graph=create_graph), parameters, strict=True)
     return torch.cat([one.new_zeros(one.numel()) if piece is None else piece.flatten() for piece, one in pieces])
+
+
+def moving_average(average: Tensor, value: Tensor | float, share: Tensor) -> Tensor:
+    """Moves an exponential moving average this share of the way to the value, in place."""
+    return average.add_(share * (value - average))
+
+
+def unless_zero(value: float) -> Tensor | None:
+    """Holds a term's weight in a tensor, or returns None so that the term is left out."""
+    return scalar(value) if value else None
+
+
+def with_l2(gradient: Tensor, weights: Tensor, weight_decay: Tensor | None) -> Tensor:
+    """Adds the gradient of an L2 penalty, which is what torch's `weight_decay` means outside AdamW."""
+    return gradient if weight_decay is None else gradient + weight_decay * weights
 
 
 class Span(NamedTuple):
@@ -69,19 +84,18 @@ class FlatOptimizer(BaseOptimizer):
     def _for_each_parameter(self, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(len(self.parameters), dtype=dtype)
 
-    def step(self, gradients: Gradients) -> Tensor:
-        """Takes one step down a gradient for each parameter, and returns their norm before clipping."""
+    def _step(self, gradients: Gradients) -> Tensor:
         given = {index: gradient.flatten() for index, gradient in enumerate(gradients) if gradient is not None}
         if self._is_flat and not (tuple(given) == self._trainable and self._lie_in_the_buffer()):
             self._is_flat = False
         if self._is_flat:
             whole, norm = self._clip({0: torch.cat(list(given.values()))})
-            self.weights.sub_(self._change(self.weights, whole[0], self._whole))
+            self.weights.sub_(self._update(self.weights, whole[0], self._whole))
             return norm
         given, norm = self._clip(given)
         for index, gradient in given.items():
             weights = self.parameters[index].detach()
-            weights.sub_(self._change(weights.flatten(), gradient, self._spans[index]).view(weights.shape))
+            weights.sub_(self._update(weights.flatten(), gradient, self._spans[index]).view(weights.shape))
         return norm
 
     def _lie_in_the_buffer(self) -> bool:
@@ -92,7 +106,7 @@ class FlatOptimizer(BaseOptimizer):
         )
 
     @abstractmethod
-    def _change(self, weights: Tensor, gradient: Tensor, span: Span) -> Tensor:
+    def _update(self, weights: Tensor, gradient: Tensor, span: Span) -> Tensor:
         """Advances the state in this span, and returns what is to be subtracted from its weights."""
 
     def share_memory(self) -> Self:
@@ -105,7 +119,7 @@ class FlatOptimizer(BaseOptimizer):
         self.state = {name: tensor.clone() for name, tensor in self.state.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        """Includes the parameters, since some may be no part of the agent."""
+        """Returns its state with its parameters, since some may be no part of the agent."""
         return super().state_dict() | {"state": dict(self.state), "is_flat": self._is_flat}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

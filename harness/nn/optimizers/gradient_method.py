@@ -31,7 +31,13 @@ def _shortest(given: Any) -> Optimizer | str:
     return optimizer.name if type(optimizer) is Optimizer and not optimizer.options else optimizer
 
 
-OptimizerOrName = Annotated[str | Optimizer, BeforeValidator(_shortest), Shorthand(_as_config)]
+def _implied_options(owner: Config, given: Any) -> dict[str, Any]:
+    optimizer = _as_config(given)
+    in_use = owner.optimizer_config() if isinstance(owner, GradientMethod) and given is owner.optimizer else optimizer
+    return {"name": optimizer.name} | in_use.defaults | in_use.options
+
+
+OptimizerOrName = Annotated[str | Optimizer, BeforeValidator(_shortest), Shorthand(_as_config, _implied_options)]
 """The type of an `optimizer` field."""
 
 

@@ -29,11 +29,11 @@ class TorchOptimizer(BaseOptimizer):
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self._optimizers for group in optimizer.param_groups]
 
-    def step(self, gradients: Gradients) -> Tensor:
-        """Takes one step down a gradient for each parameter, and returns their norm before clipping."""
+    def _step(self, gradients: Gradients) -> Tensor:
         for group, share in zip(self._groups(), self._shares, strict=True):
             group["lr"] = share * float(self._rate)
         given, norm = self._clip({index: one for index, one in enumerate(gradients) if one is not None})
+        before = [parameter.grad for parameter in self.parameters]
         is_sparse = isinstance(self._optimizers[0], torch.optim.SparseAdam)
         for index, parameter in enumerate(self.parameters):
             # A copy, since autograd may give several parameters one tensor, and an optimiser may write to it.
@@ -41,7 +41,8 @@ class TorchOptimizer(BaseOptimizer):
             parameter.grad = gradient.to_sparse() if is_sparse and gradient is not None else gradient
         for optimizer in self._optimizers:
             optimizer.step()
-            optimizer.zero_grad()
+        for parameter, gradient in zip(self.parameters, before, strict=True):
+            parameter.grad = gradient
         return norm
 
     def _unshare_averages(self) -> None:
@@ -53,7 +54,7 @@ class TorchOptimizer(BaseOptimizer):
             optimizer.load_state_dict(copy.deepcopy(state))
 
     def state_dict(self) -> dict[str, Any]:
-        """Includes the parameters, since some may be no part of the agent."""
+        """Returns its state with its parameters, since some may be no part of the agent."""
         return super().state_dict() | {"state": [optimizer.state_dict() for optimizer in self._optimizers]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
