@@ -19,8 +19,9 @@ from harness.registry.fingerprint import digest
 from harness.registry.settings import find_compiler
 
 _TUNING = ["-march=native", "-mprefer-vector-width=512"] if platform.machine() == "x86_64" else ["-mcpu=native"]
-# No -ffast-math: a NaN has to survive for divergence to show.
-_FLAGS = ["-std=c++17", "-O2", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", *_TUNING]
+# No -ffast-math: a NaN has to survive for divergence to show. Integers wrap around, as torch's do.
+_ARITHMETIC = ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fwrapv"]
+_FLAGS = ["-std=c++17", "-O2", "-fopenmp-simd", *_ARITHMETIC, *_TUNING]
 _ACCIDENTS = (
     *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EISDIR, errno.EFBIG, errno.EIO)),
     *map(os.strerror, (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ESTALE)),

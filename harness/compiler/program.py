@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from harness.compiler.arguments import Arguments, Hyperparameters
 from harness.compiler.compilation import OTHER_RESULT, Compilation, inputs_of
+from harness.compiler.guards.hooked_weights import with_lasting_weights
 from harness.compiler.guards.kinds import TensorGuard
 from harness.compiler.guards.reads import Reads
 from harness.compiler.ir import UncompilableError
@@ -229,7 +230,8 @@ class Program:
         floats_vary = bool(arguments.floats) and not self._why_floats_are_fixed
         enclosed = Hyperparameters(None if self._hyperparameters_are_fixed or reads.type_test else self._function)
         try:
-            compilation = Compilation(self._function, arguments, on_gradient, enclosed, floats_vary=floats_vary)
+            function = with_lasting_weights(self._function, reads.guards)
+            compilation = Compilation(function, arguments, on_gradient, enclosed, floats_vary=floats_vary)
             is_new = compilation.digest not in self._built_before_resuming
             if not (excess := is_new and self._excess(change)):
                 compilation.build(arguments, reads)

@@ -1,5 +1,6 @@
 """Random draws in compiled functions: torch's own numbers, and its generator left where torch leaves it."""
 
+import ctypes
 import math
 
 import pytest
@@ -24,6 +25,7 @@ def every_draw(x, generator):
         *(functional.gumbel_softmax(x, hard=True), distributions.Categorical(logits=x).sample((2,))),
         *(distributions.Normal(x, 2).rsample(), distributions.Normal(x, 2).sample()),
         *(distributions.Bernoulli(logits=x).sample(), distributions.Beta(x.exp(), 2).sample()),
+        distributions.Cauchy(x, 2).rsample().atan(),
     )
 
 
@@ -39,6 +41,33 @@ def test_draws_are_torchs_own_through_building_and_rechecks():
     generator = torch.Generator()
     found = played(Program(every_draw, pytest.fail), 20, generator)
     torch.testing.assert_close(found, played(every_draw, 20, generator), rtol=1e-5, atol=1e-5)
+
+
+def test_a_call_by_pointer_draws_as_torch_does():
+    out = torch.zeros(40)
+
+    def act():
+        out.copy_(functional.dropout(torch.randn(40)) + torch.randn(1) + torch.randint(9, (1,)))
+
+    program, statuses = Program(act, pytest.fail), []
+
+    def by_pointer():
+        if entry := program.entry_point():
+            statuses.append(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(entry[0])(entry[1]))
+        else:
+            program()
+
+    def draws(call):
+        def function(_):
+            call()
+            if not torch.randint(4, ()):  # as when a checkpoint is restored
+                torch.set_rng_state(torch.get_rng_state())
+            return out.clone()
+
+        return played(function, 30)
+
+    torch.testing.assert_close(draws(by_pointer), draws(act), rtol=1e-5, atol=1e-5)
+    assert statuses == [0] * 28
 
 
 @pytest.mark.parametrize("flags", [[], ["-mno-avx512f"]] if "-march=native" in builds._FLAGS else [[]])
@@ -77,6 +106,7 @@ RESEED = GENERATOR.manual_seed
         (lambda x, _: torch.rand(3, generator=RESEED(2)), "`RESEED`"),
         (lambda x, _: (torch.manual_seed(0), torch.rand(3))[1], "manual_seed`"),
         (lambda x, _: torch.poisson(x.exp()), "the operation `poisson`"),
+        (lambda x, _: torch.empty(9).geometric_(0.3), "the operation `geometric_`"),
     ],
 )
 def test_what_sets_a_generator_or_lacks_a_kernel_runs_eagerly(function, reason):

@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch import distributions, nn
 from torch.nn import functional
-from torch.nn.utils import parametrizations
+from torch.nn.utils import parametrizations, prune
 
+from harness import Adam
 from harness.compiler.program import Program
 
 
@@ -59,6 +60,8 @@ def test_batched_products_sorting_and_indexing():
             lambda: x.index_put((rows, i), y, accumulate=True) + masked_assignment(y).tril(1).roll(2, -1),
             lambda: x.masked_fill(y > 1, -math.inf).logsumexp(1) + functional.pad(y, (0, 0, 1, 0)).std(1),
             lambda: torch.bucketize(x, torch.linspace(-1, 1, 4)) + torch.eye(5, 8) + x.atan2(y),
+            lambda: x.median(1).values + y.prod(1) + x.fmax(y).lerp(y, 0.7).sum(1) + x.take(-i - 1).sum(),
+            lambda: torch.cdist(x, y) + torch.cdist(x, y, 1) + x.index_fill(1, i[0] - 5, 3).sum(-1, keepdim=True),
             lambda: functional.cross_entropy(x.flatten(0, 1), i.flatten()) + functional.normalize(y, dim=-1),
         ]
     )
@@ -84,6 +87,33 @@ def test_normalisation(training):
     check(lambda x, y, i, *layers: [lambda layer=layer: layer(x + 3) for layer in layers], layers.train(training))
 
 
+@pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
+def test_weights_that_hooks_compute_stay_compiled_and_current_in_both_modes():
+    def course(compile):
+        torch.manual_seed(0)
+        hooks = (
+            nn.utils.spectral_norm,
+            nn.utils.weight_norm,
+            lambda layer: prune.random_unstructured(layer, "weight", 2),
+        )
+        network = nn.Sequential(*(hook(nn.Linear(3, 3)) for hook in hooks))
+        optimizer = Adam(network.parameters(), 0.05)
+        update = compile(lambda x: optimizer.minimize(network(x).square().mean()))
+        act = compile(torch.no_grad()(lambda x: network(x)))
+        seen = []
+        for step, x in enumerate(torch.randn(20, 4, 3)):
+            seen += [update(x), *(layer.weight.detach().clone() for layer in network)]
+            network.eval()
+            seen += [act(x), *(layer.weight.detach().clone() for layer in network)]
+            if step % 3 == 0:
+                seen.append(network(x).detach())
+            network.train()
+        return seen, network.state_dict()
+
+    found = course(lambda function: Program(function, pytest.fail))
+    torch.testing.assert_close(found, course(lambda function: function), rtol=1e-3, atol=1e-4)
+
+
 @pytest.mark.parametrize("training", [True, False])
 def test_attention(training):
     def operations(x, y, i, attention, encoder):
@@ -94,6 +124,7 @@ def test_attention(training):
             torch.no_grad()(lambda: encoder(x)),
             lambda: functional.scaled_dot_product_attention(x[None], y[None], x[None], is_causal=True),
             lambda: functional.scaled_dot_product_attention(x[None], y[None], y[None], hidden[0, :, None], scale=1),
+            lambda: functional.scaled_dot_product_attention(x[None], y[None, :1], x[None, 2:], enable_gqa=True),
         ]
 
     layers = [nn.MultiheadAttention(8, 2, batch_first=True), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)]

@@ -401,16 +401,10 @@ def the_clock():
     return lambda x: x * (time.time() > 0), lambda: 0
 
 
-def spectral_norm():
-    torch.manual_seed(0)
-    layer = nn.utils.spectral_norm(nn.Linear(3, 3))
-    return lambda x: layer(x).detach(), lambda: (layer.weight_u, layer.weight.detach())
-
-
 EFFECTS = [
     *(a_counter, a_log_and_then_an_operation_that_is_lacking, a_tensor_and_then_an_operation_that_is_lacking),
     *(an_iterator, a_generator_function, numpys_generator, pythons_generator, torchs_generator, backward),
-    *(assigning_data, writing_through_numpy, printing, logging_a_line, a_file, the_clock, spectral_norm),
+    *(assigning_data, writing_through_numpy, printing, logging_a_line, a_file, the_clock),
 ]
 
 

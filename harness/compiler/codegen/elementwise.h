@@ -17,6 +17,8 @@ INLINE double pow_(double x, double y) { return __builtin_pow(x, y); }
 INLINE bool not_(bool x) { return !x; }
 template <class T> INLINE T not_(T x) { return ~x; }
 template <class T> INLINE T abs_(T x) { return x < 0 ? -x : x; }
+INLINE float abs_(float x) { return __builtin_fabsf(x); }
+INLINE double abs_(double x) { return __builtin_fabs(x); }
 
 // From the nearer end, as torch does, so that a weight of 1 gives the end exactly.
 template <class T> INLINE T lerp_(T start, T end, T weight) {

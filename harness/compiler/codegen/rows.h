@@ -35,11 +35,13 @@ INLINE int64_t sort_key(double x) {
   return bits < 0 ? bits ^ INT64_MAX : bits;
 }
 
+constexpr long LONGEST_COUNTED = 512;
+
 // The indices that sort x, with ties in their own order.
 template <long SIZE, long STRIDE, long OUT_STRIDE, bool DESCENDING, class T>
 NOINLINE void argsort(int64_t *__restrict out, const T *__restrict x) {
   auto key = [x](long i) { return DESCENDING ? ~sort_key(x[i * STRIDE]) : sort_key(x[i * STRIDE]); };
-  if constexpr (SIZE <= 512) {
+  if constexpr (SIZE <= LONGEST_COUNTED) {
     // Counting what comes before each number has no branch to mispredict.
     typedef decltype(key(0)) Key;
     typedef Key Keys __attribute__((vector_size(sizeof(Vector))));

@@ -7,6 +7,7 @@ from harness.compiler.codegen.fusion import Group
 from harness.compiler.ir import Block, Call, Loop, View
 
 _HEADERS = [Path(__file__).with_name(f"{name}.h") for name in ("basics", "elementwise", "rows", "products", "random")]
+_RANKING = Path(__file__).with_name("ranking.h")
 ALIGNMENT = 64
 _MIN_LANES = 8
 
@@ -50,6 +51,7 @@ def generate(groups: list[Group]) -> Source:
             calls.append(f"{name}({', '.join(map(pointer, starts, starts.values()))});")
     lines = [
         *map(Path.read_text, _HEADERS),
+        *([_RANKING.read_text()] if any("ranking<" in definition for definition in functions) else []),
         *(f"NOINLINE void {name}{definition}" for definition, name in functions.items()),
         'extern "C" int run(char **blocks) {\nstatus = 0;',
         *calls,

@@ -41,6 +41,7 @@ from torch import Tensor, nn
 from harness.compiler.generators import DRAWS_IN_PYTHON, address_of
 from harness.compiler.guards import kinds
 from harness.compiler.guards.bytecode import WHOLE
+from harness.compiler.guards.hooked_weights import HookedWeightGuard, is_hooked_weight
 from harness.compiler.guards.kinds import Guard
 from harness.compiler.ir import UncompilableError
 from harness.registry.config import Config
@@ -338,6 +339,10 @@ class Reachable:
         value, path = owner.value, owner.path.then(name)
         if isinstance(value, torch.Generator) and name in _GENERATOR_METHODS:
             raise UncompilableError(f"it calls `{path.text}`, whose effects cannot be followed")
+        if is_hooked_weight(value, name):
+            if self._is_new((id(vars(value)), name), value):
+                self.guard(HookedWeightGuard(value, name), path)
+            return
         if isinstance(value, Tensor):
             if name in ("grad", "backward") and value.requires_grad:
                 self._slot(value, "grad", Path(f"{owner.path.text}.grad", (*owner.path.names, "grad", "backward")))

@@ -24,8 +24,11 @@ ARITHMETIC = {
     "clamp_max": "min_({self}, {max})",
     "clamp_min": "max_({self}, {min})",
     "copy": "{src}",
+    "copysign": "__builtin_copysign({self}, {other})",
     "fill": "{value}",
     "floor_divide": "floor_divide({self}, {other})",
+    "fmax": "({self} > {other}) | ({other} != {other}) ? {self} : {other}",
+    "fmin": "({self} < {other}) | ({other} != {other}) ? {self} : {other}",
     "fmod": "fmod_({self}, {other})",
     "lerp": "lerp_({self}, {end}, {weight})",
     "masked_fill": "{mask} ? {value} : {self}",
@@ -61,14 +64,25 @@ PREDICATES = {
     "logical_xor": "({self} != 0) != ({other} != 0)",
     "lt": "{self} < {other}",
     "ne": "{self} != {other}",
+    "signbit": "__builtin_copysign(1, {self}) < 0",
 }
 
-_POWERS = {1: "{self}", 2: "{self} * {self}", 3: "{self} * {self} * {self}", 0.5: "sqrt_({self})"}
+_POWERS = {
+    -2: "1 / ({self} * {self})",
+    -1: "1 / {self}",
+    -0.5: "1 / sqrt_({self})",
+    0.5: "sqrt_({self})",
+    1: "{self}",
+    2: "{self} * {self}",
+    3: "{self} * {self} * {self}",
+}
 
 
 def expression(name: str, arguments: dict[str, Any]) -> str | None:
     """The operation's expression, or None if it has none with these arguments."""
     match name:
+        case "ceil" | "floor" | "round" | "trunc" if not arguments["self"].is_floating_point():
+            return "{self}"
         case "div":
             rounding = arguments.get("rounding_mode")
             return f"{rounding}_divide({{self}}, {{other}})" if rounding else "{self} / {other}"

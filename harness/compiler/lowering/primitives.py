@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.compiler.ir import C_TYPES, UncompilableError, View
+from harness.compiler.ir import C_TYPES, View
 from harness.compiler.lowering import elementwise
 from harness.compiler.lowering.draws import DRAWS
 from harness.compiler.lowering.statements import Arguments, Statements, pinned, scratch_like
@@ -20,6 +20,8 @@ Rule = Callable[..., None]
 
 _LONG_SUM = 1 << 13
 """Beyond so many terms in turn, float32 can lose its fifth digit, where torch's pairwise sum does not."""
+_LONGEST_ALWAYS_STABLE = 16
+"""The standard library sorts so few by insertion."""
 _UNFILLED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted")
 
 
@@ -31,9 +33,19 @@ def rule(name: str, arguments: Arguments, *, in_place: bool) -> Rule | None:
         return None
     if name in ("normal", "bernoulli") and (not in_place or isinstance(arguments.get("p"), Tensor)):
         return None
+    if name in ("argmax", "argmin") and arguments["dim"] is None:
+        return None
     if name == "scatter" and "reduce" in arguments:
         return None
-    return _RULES.get(name)
+    return functools.partial(_along_an_axis, _ALONG_AN_AXIS[name]) if name in _ALONG_AN_AXIS else _RULES.get(name)
+
+
+def _along_an_axis(rule: Rule, statements: Statements, arguments: Arguments, *outs: View) -> None:
+    """torch lets a single number stand for a vector of one there."""
+    vectors = {
+        name: torch.atleast_1d(value) if isinstance(value, Tensor) else value for name, value in arguments.items()
+    }
+    rule(statements, vectors, *(out if out.shape else replace(out, shape=(1,), strides=(1,)) for out in outs))
 
 
 def _map(line: str, is_predicate: bool, statements: Statements, arguments: Arguments, out: View) -> None:
@@ -54,6 +66,9 @@ def _map(line: str, is_predicate: bool, statements: Statements, arguments: Argum
 def _product(statements: Statements, arguments: Arguments, out: View) -> None:
     """Of two matrices, or of two batches of them."""
     left, right = statements.view(arguments["self"]), statements.view(arguments["mat2"])
+    if not left.shape[-1]:
+        statements.map("0", out)
+        return
     sizes = (*out.shape[-2:], left.shape[-1], *left.strides[-2:], *right.strides[-2:], *out.strides[-2:])
     kernel = f"product<{', '.join(map(str, sizes))}>"
     line = f"{kernel}({{1}}, {{2}}, {{0}})"
@@ -77,9 +92,6 @@ def _sum(statements: Statements, arguments: Arguments, out: View) -> None:
 
 def _locate(name: str, statements: Statements, arguments: Arguments, out: View) -> None:
     source, axis = statements.view(arguments["self"]), arguments["dim"]
-    if axis is None and len(source.shape) != 1:
-        raise UncompilableError(f"it takes the {name} over several axes")
-    axis = axis or 0
     out = _with_axes(out, [axis], len(source.shape))
     line = f"{{out}} = {name}(&{{0}}, {source.shape[axis]}, {source.strides[axis]})"
     statements.loop("indexed", line, out.shape, out, pinned(source, axis, out.shape))
@@ -98,10 +110,21 @@ def _scan(name: str, statements: Statements, arguments: Arguments, out: View) ->
 
 
 def _sort(statements: Statements, arguments: Arguments, values: View, indices: View) -> None:
+    size = arguments["self"].shape[arguments["dim"]]
+    kernel = "argsort<" if arguments.get("stable") or size <= _LONGEST_ALWAYS_STABLE else f"ranking<SORT, {size}, "
+    _rank(statements, arguments, kernel, arguments["descending"], values, indices)
+
+
+def _topk(statements: Statements, arguments: Arguments, values: View, indices: View) -> None:
+    kernel = f"ranking<{'TOPK' if arguments['sorted'] else 'UNSORTED_TOPK'}, {arguments['k']}, "
+    _rank(statements, arguments, kernel, arguments["largest"], values, indices)
+
+
+def _rank(statements: Statements, arguments: Arguments, kernel: str, descends: bool, out: View, indices: View) -> None:
     source, axis = statements.view(arguments["self"]), arguments["dim"]
-    sizes = source.shape[axis], source.strides[axis], indices.strides[axis], int(arguments["descending"])
-    _along(statements, f"argsort<{', '.join(map(str, sizes))}>(&{{out}}, &{{0}})", axis, indices, source)
-    _take(statements, source, axis, indices, values)
+    sizes = source.shape[axis], source.strides[axis], indices.strides[axis], int(descends)
+    _along(statements, f"{kernel}{', '.join(map(str, sizes))}>(&{{out}}, &{{0}})", axis, indices, source)
+    _take(statements, source, axis, indices, out)
 
 
 def _gather(statements: Statements, arguments: Arguments, out: View) -> None:
@@ -162,13 +185,16 @@ _RULES: dict[str, Rule] = {
     **DRAWS,
     **dict.fromkeys(_UNFILLED, lambda statements, arguments, out: None),
     **dict.fromkeys(["mm", "bmm"], _product),
-    **{name: functools.partial(_locate, name) for name in ("argmax", "argmin")},
-    **{name: functools.partial(_scan, name) for name in ("cumsum", "cumprod")},
     "_assert_async": _assert,
     "flip": _flip,
+    "sum": _sum,
+}
+_ALONG_AN_AXIS: dict[str, Rule] = {
+    **{name: functools.partial(_locate, name) for name in ("argmax", "argmin")},
+    **{name: functools.partial(_scan, name) for name in ("cumsum", "cumprod")},
     "gather": _gather,
     "scatter": functools.partial(_scatter, "="),
     "scatter_add": functools.partial(_scatter, "+="),
     "sort": _sort,
-    "sum": _sum,
+    "topk": _topk,
 }

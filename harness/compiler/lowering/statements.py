@@ -29,10 +29,10 @@ class Statements:
         self._intermediate: dict[StorageWeakRef, Block] = {}
 
     def view(self, tensor: Tensor, *, fresh: bool = False) -> View:
-        if tensor.dtype not in C_TYPES or tensor.device.type != "cpu" or tensor.numel() == 0:
-            raise UncompilableError(
-                f"it uses a {tensor.dtype} tensor of shape {tuple(tensor.shape)} on {tensor.device}"
-            )
+        if tensor.dtype not in C_TYPES or tensor.device.type != "cpu":
+            raise UncompilableError(f"it uses a {tensor.dtype} tensor on {tensor.device}")
+        if not tensor.numel():
+            return View(Block(tensor.dtype, 0), 0, tuple(tensor.shape), tensor.stride())
         storage = tensor.untyped_storage()
         block = self._intermediate.get(StorageWeakRef(storage)) or self._external.get(storage.data_ptr())
         if block is None and fresh:
@@ -46,7 +46,8 @@ class Statements:
     def loop(
         self, kind: Literal["map", "sum", "indexed"], line: str, shape: tuple[int, ...], out: View, *inputs: View
     ) -> None:
-        self.recorded.append(Loop(kind, line, out.over(shape), tuple(view.over(shape) for view in inputs)))
+        if 0 not in shape:
+            self.recorded.append(Loop(kind, line, out.over(shape), tuple(view.over(shape) for view in inputs)))
 
     def map(self, line: str, out: View, *inputs: View) -> None:
         self.loop("map", line, out.shape, out, *inputs)

@@ -174,6 +174,8 @@ class _Recorder(DispatchMode):
                     return self._simplify(func, args, kwargs, lambda: args[0].copy_(rewrite(**arguments)))
                 return self._simplify(func, args, kwargs, lambda: rewrite(**arguments))
         simpler = func.impl_aten if func.namespace == "prims" else decomposition_table.get(func)
+        if is_random(func, arguments) and not any(arg.is_out for arg in func._schema.arguments):
+            simpler = None  # torch's decompositions draw other numbers than its kernels do
         return self._simplify(func, args, kwargs, lambda: simpler(*args, **kwargs) if simpler else NotImplemented)
 
     def _remember(self, written: Tensor) -> None:

@@ -12,7 +12,7 @@ from harness.compiler.ir import UncompilableError
 
 def _cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     dtype = functools.reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
-    tensors = [tensor for tensor in tensors if tensor.numel()]
+    tensors = [tensor for tensor in tensors if tensor.numel()] or tensors
     sizes = [tensor.shape[dim] for tensor in tensors]
     shape = list(tensors[0].shape)
     shape[dim] = sum(sizes)
@@ -97,6 +97,15 @@ def _index_copy(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
     return self.scatter(dim, _spread(index, self, dim), source)
 
 
+def _index_fill(self: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Tensor:
+    index = _spread(torch.where(index < 0, index + self.shape[dim], index), self, dim)
+    return self.scatter(dim, index, torch.as_tensor(value, dtype=self.dtype).expand(index.shape))
+
+
+def _put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    return self.flatten().index_put((index.flatten(),), source.flatten(), accumulate).reshape(self.shape)
+
+
 def _embedding(weight: Tensor, indices: Tensor, **for_the_gradient: Any) -> Tensor:
     return _index_select(weight, 0, indices).reshape(*indices.shape, -1)
 
@@ -135,8 +144,10 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "embedding_dense_backward": _embedding_backward,
     "index_add": _index_add,
     "index_copy": _index_copy,
+    "index_fill": _index_fill,
     "index_select": _index_select,
     "lift_fresh": lambda self: self.clone(),
+    "put": _put,
     "select_backward": _select_backward,
     "slice_backward": _slice_backward,
     "stack": lambda tensors, dim: _cat([tensor.unsqueeze(dim) for tensor in tensors], dim),

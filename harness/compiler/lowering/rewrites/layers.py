@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.compiler.ir import UncompilableError
-
 _GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
@@ -175,10 +173,13 @@ def _weight_norm_backward(
     return (saved_g / saved_norms) * (grad_w - saved_v * (of_length / saved_norms)), of_length
 
 
+def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
+    """In grouped-query attention, several heads have the same keys and values."""
+    return shared[:, :, None].expand(-1, -1, query.shape[1] // shared.shape[1], -1, -1).flatten(1, 2)
+
+
 def _attention_scores(query: Tensor, key: Tensor, is_causal: bool, attn_mask: Tensor | None, scale: float) -> Tensor:
-    if query.shape[:-2] != key.shape[:-2]:
-        raise UncompilableError("it uses grouped-query attention")
-    scores = scale * (query @ key.mT)
+    scores = scale * (query @ _for_each_head(key, query).mT)
     if is_causal:
         scores = scores.masked_fill(torch.arange(key.shape[-2]) > torch.arange(query.shape[-2])[:, None], -math.inf)
     return scores if attn_mask is None else scores + attn_mask
@@ -190,7 +191,7 @@ def _attention(
     scores = _attention_scores(query, key, scale=query.shape[-1] ** -0.5 if scale is None else scale, **masks)
     normalizer = scores.logsumexp(-1)
     normalizer = normalizer.masked_fill(normalizer == -math.inf, 0)  # where everything is masked
-    return torch._safe_softmax(scores, -1) @ value, normalizer
+    return torch._safe_softmax(scores, -1) @ _for_each_head(value, query), normalizer
 
 
 def _attention_backward(
@@ -206,8 +207,10 @@ def _attention_backward(
 ) -> tuple[Tensor, ...]:
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     weights = (_attention_scores(query, key, scale=scale, **masks) - logsumexp[..., None]).exp()
-    of_scores = scale * weights * (grad_out @ value.mT - (grad_out * out).sum(-1, keepdim=True))
-    return of_scores @ key, of_scores.mT @ query, weights.mT @ grad_out
+    of_weights = grad_out @ _for_each_head(value, query).mT
+    of_scores = scale * weights * (of_weights - (grad_out * out).sum(-1, keepdim=True))
+    by_head = of_scores.mT @ query, weights.mT @ grad_out
+    return of_scores @ _for_each_head(key, query), *(x.unflatten(1, (key.shape[1], -1)).sum(2) for x in by_head)
 
 
 REWRITES: dict[str, Callable[..., Any]] = {
@@ -216,6 +219,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
     "_weight_norm_interface": _weight_norm,
     "_weight_norm_interface_backward": _weight_norm_backward,
+    "addbmm": lambda batch1, batch2, **rest: _add_product(product=(batch1 @ batch2).sum(0), **rest),
     "addmm": lambda mat1, mat2, **rest: _add_product(product=mat1 @ mat2, **rest),
     "baddbmm": lambda batch1, batch2, **rest: _add_product(product=batch1 @ batch2, **rest),
     "elu": _elu,

@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.compiler.ir import UncompilableError
-
 
 def _mean(self: Tensor, dtype: torch.dtype | None, dim: list[int] | None = None, keepdim: bool = False) -> Tensor:
     total = self.sum(dim, keepdim, dtype=dtype)
@@ -26,7 +24,7 @@ def _extreme(locate: Callable[..., Tensor]) -> Callable[..., Any]:
     def rewrite(self: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         if dim is None:
             return rewrite(self.reshape(-1), 0)[0]
-        index = locate(self, dim, keepdim=True)
+        index = locate(self.byte() if self.dtype == torch.bool else self, dim, keepdim=True)
         value = self.gather(dim, index)
         return (value, index) if keepdim else (value.squeeze(dim), index.squeeze(dim))
 
@@ -86,11 +84,37 @@ def _log_softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_d
     return grad_output - output.exp() * grad_output.sum(dim, keepdim=True)
 
 
-def _topk(self: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> tuple[Tensor, Tensor]:
-    if not sorted:
-        raise UncompilableError("it calls `topk` with `sorted=False`, whose order is torch's own")
-    indices = self.sort(dim=dim, descending=largest, stable=True).indices.narrow(dim, 0, k)
-    return self.gather(dim, indices), indices.clone()
+def _over_everything(locate: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda self, dim, keepdim: locate(self.reshape(-1), 0).reshape([1] * self.dim() if keepdim else [])
+
+
+def _prod(self: Tensor, dtype: torch.dtype | None, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    if dim is None or not self.dim():
+        return self.reshape(-1).cumprod(0, dtype=dtype)[-1]
+    product = self.cumprod(dim, dtype=dtype).narrow(dim, -1, 1)
+    return product if keepdim else product.squeeze(dim)
+
+
+def _median(self: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower of the two middle values, or else the first NaN."""
+    if dim is None:
+        return _median(self.reshape(-1), 0)[0]
+    middle = self.argsort(dim=dim, stable=True).narrow(dim, (self.shape[dim] - 1) // 2, 1)
+    index = torch.where(self.isnan().any(dim, keepdim=True), self.argmax(dim, keepdim=True), middle)
+    value = self.gather(dim, index)
+    return (value, index) if keepdim else (value.squeeze(dim), index.squeeze(dim))
+
+
+def _distances(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Tensor:
+    distances: Tensor = torch.linalg.vector_norm(x1[..., None, :] - x2[..., None, :, :], p, -1)
+    return distances
+
+
+def _distances_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Any:
+    differences = x1[..., None, :] - x2[..., None, :, :]
+    if p == 1:
+        return (grad[..., None] * differences.sign()).sum(-2)
+    return (torch.where(cdist == 0, 0, grad / cdist)[..., None] * differences).sum(-2) if p == 2 else NotImplemented
 
 
 def _searchsorted(
@@ -103,6 +127,8 @@ def _searchsorted(
 
 
 REWRITES: dict[str, Callable[..., Any]] = {
+    "_cdist_backward": _distances_backward,
+    "_cdist_forward": _distances,
     "_is_all_true": _all,
     "_is_any_true": _any,
     "_log_softmax": _log_softmax,
@@ -114,14 +140,17 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "amax": _over_axes(_extreme(torch.argmax)),
     "amin": _over_axes(_extreme(torch.argmin)),
     "any": _any,
+    "argmax": _over_everything(torch.argmax),
+    "argmin": _over_everything(torch.argmin),
     "bucketize": lambda boundaries, **rest: _searchsorted(boundaries, side=None, sorter=None, **rest),
     "logsumexp": _logsumexp,
     "max": _extreme(torch.argmax),
     "mean": _mean,
+    "median": _median,
     "min": _extreme(torch.argmin),
+    "prod": _prod,
     "searchsorted": _searchsorted,
     "std": lambda **arguments: _var(**arguments).sqrt(),
-    "topk": _topk,
     "var": _var,
     "var_mean": _var_mean,
 }

@@ -64,6 +64,11 @@ def _multinomial(self: Tensor, num_samples: int, replacement: bool, generator: G
     return speeds.argmax(-1, keepdim=True) if num_samples == 1 else speeds.topk(num_samples).indices
 
 
+def _cauchy(self: Tensor, median: float, sigma: float, generator: Generator | None) -> Tensor:
+    uniform = torch.empty_like(self, dtype=torch.float64).uniform_(generator=generator)
+    return (median + sigma * (math.pi * (uniform - 0.5)).tan()).to(self.dtype)
+
+
 def _dirichlet(self: Tensor, generator: Generator | None) -> Tensor:
     drawn, limits = torch._standard_gamma(self.double().contiguous(), generator), torch.finfo(self.dtype)
     return (drawn / drawn.sum(-1, keepdim=True)).to(self.dtype).clamp(limits.tiny, 1 - limits.eps / 2)
@@ -82,6 +87,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["randn", "randn_like"], _filling(Tensor.normal_)),
     "_sample_dirichlet": _dirichlet,
     "bernoulli": _bernoulli,
+    "cauchy": _cauchy,
     "multinomial": _multinomial,
     "native_dropout": _dropout,
     "normal": _normal,
