@@ -17,8 +17,9 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack
 from torch import nn
+from users_algorithms import PQN, DroQ, Residual
 
-from harness import A2C, A3C, DQN, PPO, SAC, Env, Evaluation, Memory, atari, preset
+from harness import A2C, A3C, DQN, MLP, PPO, SAC, Env, Evaluation, Memory, TargetNetwork, atari, preset
 from harness.envs.mujoco_steps import MUJOCO_STEPS
 from harness.envs.task import resolve
 from harness.executor.jobs.provenance import provenance
@@ -30,9 +31,9 @@ PPO_STEPS = 6 * 2048
 REPEATS = 3
 
 
-def ours(algorithm, task, steps):
+def ours(algorithm, task, steps, engine="compiled"):
     """Microseconds a step."""
-    engine, plan = "eager" if task.spaces.image else "compiled", Evaluation(episodes=1, max_episode_steps=1)
+    engine, plan = "eager" if task.spaces.image else engine, Evaluation(episodes=1, max_episode_steps=1)
     outcome = train(Trial(algorithm, task.identity, 0, steps, plan, engine), task)
     if faults := [note for note in outcome.history.notes if not note.startswith("Evaluation")] or outcome.divergence:
         sys.exit(f"Not a fair measure: {faults}")
@@ -194,6 +195,40 @@ def vppo():
     compare("V-PPO, Pendulum, against srl-framework", "10x", config, "Pendulum-v1", 8000, authors)
 
 
+def against_stock(work, target, users, stock, env, steps):
+    task = resolve(Env(env))
+    users_time, stock_time = in_turn(*(partial(ours, config, task, steps) for config in (users, stock)))
+    show(work, users_time, stock_time, users_time / stock_time, f"at most {target}")
+
+
+def users_networks():
+    """Here "theirs" is our own stock network. The native classic-control steps hide none of the cost."""
+    for name, network in (("LayerNorm", MLP(layer_norm=True)), ("a residual block", Residual())):
+        for env in ("Pendulum-v1", "Hopper-v5"):
+            against_stock(f"PPO with {name}, {env}", "1.3x", PPO(network=network), PPO(), env, 40 * 2048)
+    plain = PQN().replace({"network.layer_norm": False})
+    against_stock("PQN, CartPole, against no LayerNorm", "1.5x", PQN(), plain, "CartPole-v1", 200 * 512)
+    network = MLP(activation="relu", init="torch")
+    pace = {"gradient_steps": 4, "policy_delay": 4, "target": TargetNetwork(delayed=False)}
+    sac = SAC(network=network, memory=Memory(warm_up=100), **pace)
+    droq = DroQ(**dict(sac.replace(critic_network=network.replace(dropout=0.01, layer_norm=True))))
+    against_stock("DroQ, against SAC on DroQ's schedule", "1.6x", droq, sac, "Pendulum-v1", 2000)
+    against_stock(
+        "DroQ, against SAC with 4 whole updates", "1.6x", droq, sac.replace(policy_delay=1), "Pendulum-v1", 2000
+    )
+
+
+def without_a_compiler():
+    for work, config, env, steps in (
+        ("PPO, Hopper", PPO(), "Hopper-v5", 4096),
+        ("PPO, CartPole", PPO(), "CartPole-v1", 4096),
+        ("SAC, Pendulum, 256-256", SAC(memory=Memory(warm_up=100)), "Pendulum-v1", 600),
+    ):
+        task = resolve(Env(env))
+        eager, compiled = in_turn(*(partial(ours, config, task, steps, engine) for engine in ("eager", "compiled")))
+        show(f"{work}, eager against compiled", eager, compiled, eager / compiled)
+
+
 def command_seconds(arguments, **environment):
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
@@ -226,7 +261,8 @@ def start_up():
     print(f"Building one new update: {build:.1f} s. --help: {command_seconds('--help'):.2f} s.")
 
 
-ROWS = {row.__name__: row for row in (ppo_mujoco, ppo_cartpole, a2c, dqn, sac, vppo, a3c, pong, jobs, start_up)}
+BESIDE_PEERS = ppo_mujoco, ppo_cartpole, a2c, dqn, sac, vppo, a3c, pong
+ROWS = {row.__name__: row for row in (*BESIDE_PEERS, users_networks, without_a_compiler, jobs, start_up)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(ROWS):
