@@ -66,7 +66,7 @@ class AsyncQ(Asynchronous):
     n_step: Annotated[Count, AddedLater(1)] = 1
     """The rewards in a target from the replay buffer, before it bootstraps."""
     network: Network = MLP(activation="relu", init="torch")
-    """The Q-network."""
+    """The network that gives each action's value."""
     lstm: LSTM | None = None
     """A recurrent layer after the network."""
 

@@ -55,7 +55,7 @@ class DQN(Algorithm, GradientMethod):
     n_step: Annotated[Count, AddedLater(1)] = 1
     """The rewards in the TD target, before it bootstraps."""
     network: Network = MLP(activation="relu", init="torch")
-    """The Q-network."""
+    """The network that gives each action's value."""
     gamma: Discount = 0.99
     """The discount factor."""
     reward_clip: Positive | None = None
