@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from harness.executor.policies import TrainedPolicy
+    from harness.registry.config import Config
     from harness.reporter.report import Report
-    from harness.training.algorithm import Algorithm
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class Frames:
     """The report's warnings, such as which trials crashed and why."""
 
 
-def preset(name: str) -> Algorithm:
+def preset(name: str) -> Config:
     """Returns the built-in config of this name, as `harness list` shows them."""
-    from harness.algorithms.presets import PRESETS
+    from harness.trainers.presets import PRESETS
 
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
@@ -144,7 +144,7 @@ def load_policy(
     Raises:
         InputError: If there is no such finished trial, or if it needs `experiment` and that is not given.
     """
-    import harness.algorithms.presets  # noqa: F401 (defines the classes that records name)
+    import harness.trainers.presets  # noqa: F401 (defines the classes that records name)
     from harness.executor.policies import stored_policy
 
     defined = load_experiment(experiment) if isinstance(experiment, Path | str) else experiment

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from harness import Algorithm
+from harness import Config
 from harness.algorithms.a2c import A2C
 from harness.algorithms.a3c import A3C
 from harness.algorithms.acer import ACER
@@ -22,7 +22,7 @@ from harness.nn import CNN, LSTM, MLP
 
 
 class Preset(NamedTuple):
-    config: Algorithm
+    config: Config
     summary: str
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def _list(args: Namespace) -> bool:
-    from harness.algorithms.presets import PRESETS
+    from harness.trainers.presets import PRESETS
 
     output.listing("Experiments", {name: find_experiment(name).question for name in built_in_experiments()})
     output.listing("Presets", {name: preset.summary for name, preset in PRESETS.items()})
@@ -27,8 +27,8 @@ def _list(args: Namespace) -> bool:
 
 
 def _show(args: Namespace) -> bool:
-    from harness.algorithms.presets import PRESETS
     from harness.cli.presets import experiment_options, show_preset
+    from harness.trainers.presets import PRESETS
 
     name, built_in, options = args.experiment, built_in_experiments(), experiment_options(args)
     is_experiment = name in built_in or name.endswith(".py")
@@ -79,7 +79,7 @@ def _plan_file(args: Namespace) -> "Plan":
 
 
 def _plan(experiment: Experiment, name: str, file: ExperimentFile | None, args: Namespace) -> "Plan":
-    import harness.algorithms.presets  # noqa: F401 (defines the classes that --set may name)
+    import harness.trainers.presets  # noqa: F401 (defines the classes that --set may name)
     from harness.executor.plan import make_plan
 
     name = name if args.name is None else args.name

@@ -7,11 +7,11 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from harness.algorithms.presets import PRESETS
 from harness.registry.config import Config, describe
 from harness.registry.hyperparameters import hyperparameters
 from harness.registry.notation import parse_assignments, spell
 from harness.terminal import output
+from harness.trainers.presets import PRESETS
 
 _OPTIONS_OF_EXPERIMENTS = {
     **dict.fromkeys(("envs", "variants", "seeds", "steps", "jobs", "name")),

@@ -3,7 +3,7 @@
 import tempfile
 from argparse import Namespace
 
-import harness.algorithms.presets  # noqa: F401 (defines the classes that records name)
+import harness.trainers.presets  # noqa: F401 (defines the classes that records name)
 from harness.execution import run_shown
 from harness.executor.jobs.context import Context
 from harness.executor.recorded import chosen, defining_file

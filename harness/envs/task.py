@@ -58,6 +58,8 @@ class Task:
     statistics: WrapperStatistics | None = None
     actor: int | None = None
     """The number of the actor that trains on it, and so updates the statistics. For any other use they are frozen."""
+    module: str = ""
+    """The module that was named before its id, as in "module:Id"."""
 
     def make(self, num_envs: int = 1) -> gym.Env[Any, Any]:
         try:
@@ -109,7 +111,11 @@ def resolve(env: Env, surroundings: Surroundings | None = None) -> Task:
     notes = [f"{env.name} {note}" for note in findings.notes]
     dependencies = surroundings.dependencies | dependencies
     found = findings.spaces, identity, dependencies, findings.step_seconds, notes, findings.normalizer_shapes
-    return Task(spec, env.options, env.wrapper, *found, findings.is_vector, second_instance)
+    return Task(spec, env.options, env.wrapper, *found, findings.is_vector, second_instance, module=_module_of(env))
+
+
+def _module_of(env: Env) -> str:
+    return env.source.rpartition(":")[0] if isinstance(env.source, str) else ""
 
 
 def _find(env_id: str) -> EnvSpec:
@@ -131,9 +137,8 @@ def _find(env_id: str) -> EnvSpec:
 def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[Any]:
     """Yields what is found of the environment, and again once a second instance has opened beside the first."""
     homes = [surroundings.dependencies.home]
-    module = env.source.rpartition(":")[0] if isinstance(env.source, str) else ""
     # Before it is made, since running code can change the variables that it refers to.
-    registered = _code(spec, homes, module)
+    registered = _code(spec, homes, _module_of(env))
     customised = users_code(registered.digest, env.options, env.wrapper, homes=homes)
     dependencies = Dependencies(homes[0]).including(registered).including(customised)
     # A file that is only named is left to the trials, which can tell whether it is one that they write.

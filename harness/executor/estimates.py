@@ -5,9 +5,10 @@ import torch
 from harness.envs.task import Task
 from harness.nn.networks.vision import Vision
 from harness.registry.trial import EngineName
+from harness.trainers.trainer import Trainer
 from harness.training.algorithm import Agent, Algorithm
 
-START_UP_SECONDS = 0.5
+START_UP_SECONDS, _SECONDS_TO_IMPORT = 0.5, 3
 PROCESS_BYTES, _FORK_BYTES = 400_000_000, 50_000_000
 _COPIES_OF_WEIGHTS = 28
 """With an optimiser's averages, a copy to undo a recheck from, and an eager update's own, PPO's peak is 11 times its
@@ -38,6 +39,12 @@ def trial_bytes(algorithm: Algorithm, agent: Agent, task: Task, steps: int) -> i
     processes = PROCESS_BYTES + _FORK_BYTES * (algorithm.cores - 1)
     envs = actors * (_IMAGE_ENV_BYTES if spaces.image else _ENV_BYTES)
     return processes + envs + batch * (row + units) + replay * replayed + (_COPIES_OF_WEIGHTS + 2 * networks) * weights
+
+
+def trainer_needs(trainer: Trainer, task: Task, steps: int) -> tuple[float, int]:
+    """Returns seconds and bytes for someone else's code, of which little is known."""
+    seconds = _SECONDS_TO_IMPORT + steps * (task.step_seconds + trainer.seconds_per_step)
+    return seconds, PROCESS_BYTES * (1 + trainer.cores)
 
 
 def _multiplications(agent: Agent, task: Task) -> int:

@@ -9,8 +9,9 @@ from typing import Any, Literal, get_args
 import torch
 
 from harness.envs.task import Task, resolve
-from harness.executor.estimates import trial_bytes, trial_seconds
+from harness.executor.estimates import trainer_needs, trial_bytes, trial_seconds
 from harness.executor.jobs.anchors import AnchorJob
+from harness.executor.jobs.trainers import TrainerJob
 from harness.executor.jobs.trials import TrialJob
 from harness.executor.local.machine import gigabytes
 from harness.registry.config import Config
@@ -24,6 +25,9 @@ from harness.registry.settings import VARIABLES, find_compiler, seconds_from
 from harness.registry.trial import EngineName, Trial
 from harness.store.records import Entry, EnvEntry, Manifest
 from harness.store.results import Results
+from harness.trainers.command import returns_no_policy
+from harness.trainers.planning import Programs
+from harness.trainers.trainer import Trainer
 from harness.training.algorithm import Algorithm
 
 EngineChoice = Literal["auto", "compiled", "eager"]
@@ -79,7 +83,7 @@ def make_plan(
             raise unknown(kind, choice, known)
     for variable in VARIABLES:
         seconds_from(variable)
-    trials, anchors, entries, envs = {}, {}, [], []
+    trials, anchors, entries, envs, programs = {}, {}, [], [], Programs()
     surroundings = Surroundings.of(files_of(experiment))
     # All code is hashed before any agent is built, which runs the user's code and may change its variables.
     tasks = [resolve(env, surroundings) for env in experiment.envs]
@@ -97,12 +101,17 @@ def make_plan(
         if device != "cpu" and not task.spaces.image:
             raise InputError(f"--device {device} is for images. The networks for {env.name} are faster on the CPU.")
         for label, config in variants.items():
-            needs = _try_out(config, task, steps, chosen, experiment.evaluation, f"{label!r} on {env.name}")
-            versions, dependencies = code.versions(config), task.dependencies | code.dependencies(config)
+            trial = Trial(config, task.identity, 0, steps, experiment.evaluation, chosen, device)
+            first = _job(trial, task, f"{label!r} on {env.name}", code, programs)
+            if experiment.score == "evaluation" and returns_no_policy(config):
+                raise InputError(
+                    f'{label!r} is a command, which has no policy to evaluate. Use score="training", or override its '
+                    "`train` to load the policy that the command has saved."
+                )
             for seed in range(experiment.seeds):
-                trial = Trial(config, task.identity, seed, steps, experiment.evaluation, chosen, device, versions)
+                trial = replace(first.trial, seed=seed)
                 entries.append(entry := Entry(variant=label, env=env.name, seed=seed, key=trial.key))
-                trials[trial.key] = TrialJob(trial, task, entry.title, *needs, dependencies)
+                trials[trial.key] = replace(first, trial=trial, title=entry.title)
     manifest = Manifest(
         name=name,
         question=file.question if file else "",
@@ -125,10 +134,24 @@ def make_plan(
 
 
 def trial_job(trial: Trial, task: Task, title: str) -> TrialJob:
-    config, code = trial.algorithm, ConfigCode([trial.algorithm], task.dependencies.home)
-    needs = _try_out(config, task, trial.steps, trial.engine, trial.evaluation, title)
-    trial = replace(trial, code_versions=code.versions(config))
-    return TrialJob(trial, task, title, *needs, task.dependencies | code.dependencies(config))
+    return _job(trial, task, title, ConfigCode([trial.algorithm], task.dependencies.home), Programs())
+
+
+def _job(trial: Trial, task: Task, title: str, code: ConfigCode, programs: Programs) -> TrialJob:
+    config = trial.algorithm
+    trial, dependencies = (
+        replace(trial, code_versions=code.versions(config)),
+        task.dependencies | code.dependencies(config),
+    )
+    if not isinstance(config, Trainer):
+        needs = _try_out(config, task, trial.steps, trial.engine, trial.evaluation, title)
+        return TrialJob(trial, task, title, *needs, dependencies)
+    try:
+        program = programs.of(config, task, code.libraries(config))
+    except Exception as error:
+        raise InputError(f"Cannot run {title}: {explain(error)}") from None
+    trial = replace(trial, engine="eager", program=program.identity)  # nothing of it is compiled, whatever was asked
+    return TrainerJob(trial, task, title, *trainer_needs(config, task, trial.steps), dependencies, program=program)
 
 
 def _choose_engine(choice: EngineChoice, steps: int, task: Task) -> EngineName:

@@ -103,6 +103,8 @@ def stored_policy(
     entry = chosen(manifest, variant, env, seed)[0]
     summary, title = results.summary(entry.key), entry.title
     path = results.trial_folder(entry.key) / "policy.safetensors"
+    if summary and "program" in summary.trial:
+        raise InputError(f"{title} is an outside trainer's, so its policy is in {path.with_name('files')} if anywhere.")
     if not summary or summary.status != "finished" or not path.exists():
         state = "has not run" if not summary else "was imported" if summary.source else summary.status
         raise InputError(f"There is no policy to play: {title} {state.replace('finished', f'lacks {path}')}.")

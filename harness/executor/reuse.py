@@ -75,6 +75,7 @@ def why_stale(before: Summary, job: TrialJob) -> str:
     reasons = [
         *_changes_of_sources(before.sources, job.dependencies.sources),
         *_changes_of_reading(old_env.get("inputs", {}), new_env.get("inputs", {})),
+        *_changes_of_program(old.get("program", {}), new.get("program", {})),
         *(f"it is set to {change}" for change in differences(new["algorithm"], old["algorithm"])),
         *(f"its evaluation is set to {change}" for change in differences(new["evaluation"], old["evaluation"])),
         *(f"its {name} was {old[name]}" for name in ("engine", "device") if old[name] != new[name]),
@@ -88,6 +89,13 @@ def why_stale(before: Summary, job: TrialJob) -> str:
     if not reasons and old_env != new_env:
         reasons = ["its environment has other options, wrappers or code"]
     return "; ".join(reasons) or "the code of its algorithm, or what that reads, changed"
+
+
+def _changes_of_program(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    if before and now:
+        yield from (f"{name} changed" for name in _differing(before["files"], now["files"]))
+        packages = _differing(before["packages"], now["packages"])
+        yield from (f"{name} has another version" for name in packages[:_NAMED_PARTS])
 
 
 def _changes_of_reading(before: Inputs, now: Inputs) -> Iterator[str]:

@@ -73,7 +73,7 @@ def _obstacle(summary: Summary) -> str | None:
 
 
 def _circumstances(summary: Summary) -> dict[str, Any]:
-    env, provenance = summary.trial["env"], summary.provenance
+    env, provenance, program = summary.trial["env"], summary.provenance, summary.trial.get("program", {})
     return {
         **{
             f"the code of {name}": version for name, _, version in (one.partition(" ") for one in summary.trial["code"])
@@ -83,6 +83,8 @@ def _circumstances(summary: Summary) -> dict[str, Any]:
         **{f"the hash of {name}": value for name, value in (env.get("inputs", {}) | summary.inputs).items()},
         **env["versions"],
         **provenance["versions"],
+        **{f"the hash of {name}": value for name, value in program.get("files", {}).items()},
+        **{f"the trainer's {name}": version for name, version in program.get("packages", {}).items()},
         "rl-harness's commit": provenance["commit"],
         "the compiler": provenance.get("compiler") if summary.trial["engine"] == "compiled" else None,
         "the CPU": provenance["hardware"]["cpu"],

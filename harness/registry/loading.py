@@ -76,6 +76,11 @@ class ExperimentFile:
         return experiment
 
 
+def executed_files() -> list[ExperimentFile]:
+    """Returns the experiments' files that this process has run, in their order."""
+    return list(_executed)
+
+
 def files_of(experiment: Experiment | None) -> tuple[ExperimentFile, ...]:
     """Returns the files that an experiment was loaded from. One that loads another comes after it."""
     return experiment._files if experiment else ()

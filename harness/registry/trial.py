@@ -25,6 +25,8 @@ class Trial:
     device: str = "cpu"
     code_versions: dict[type[Config], str] = field(default_factory=dict)
     """Each class's version when the trial was planned. Any other class is hashed as it is now."""
+    program: dict[str, Any] | None = None
+    """The files and the package versions of someone else's trainer."""
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
@@ -38,6 +40,7 @@ class Trial:
             "evaluation": describe(self.evaluation, for_key=True),
             "engine": self.engine,
             "device": self.device,
+            **({} if self.program is None else {"program": self.program}),
         }
 
     @functools.cached_property

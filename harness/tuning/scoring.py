@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -43,8 +43,8 @@ class Scorer:
         for seed in seeds:
             for entry in firsts:
                 job = self.plan.trials[entry.key]
-                trial = replace(job.trial, algorithm=job.trial.algorithm.replace(changes), seed=seed)
-                jobs.append(replace(job, trial=trial, title=f"{title} on {entry.env}, seed {seed}", stored_as=None))
+                config = job.trial.algorithm.replace(changes)
+                jobs.append(job.with_config(config, seed, f"{title} on {entry.env}, seed {seed}"))
         return [*map(self.finder.current, jobs)]
 
     @functools.cached_property
@@ -88,6 +88,8 @@ class Scorer:
         if summary.status == "diverged":
             return None
         score = summary.eval_score if self.plan.manifest.score == "evaluation" else summary.training_score
+        if score is None and self.plan.manifest.score == "evaluation":
+            raise InputError(f"{job.title} returned no policy to evaluate, so it has no score.")
         if score is None:
             raise InputError(f"{job.title} finished no episode, so it has no score. Give more --steps.")
         return score

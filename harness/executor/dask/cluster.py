@@ -1,6 +1,7 @@
 """Running jobs on the workers of a Dask scheduler, with which no folder is shared."""
 
 import queue
+import shutil
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -76,6 +77,7 @@ class Cluster(Scheduler):
             [relative(path) for path in job.outputs(self._results)],
             checkpoint and relative(checkpoint),
             checkpoint.read_bytes() if checkpoint and travels else None,
+            (folder := job.own_folder(self._results)) and relative(folder),
         )
         future = self._connection.client.submit(
             run_remote_job, remote, key=name, workers=[self._next_worker], pure=False
@@ -121,6 +123,10 @@ class Cluster(Scheduler):
     def _unpack(self, job: Job, result: JobResult) -> Message:
         with naming(path := job.log_path(self._results)), path.open("ab") as log:
             log.write(result.log)
+        if folder := job.own_folder(self._results):
+            shutil.rmtree(folder, ignore_errors=True)  # it may hold an earlier try's
+            for path, content in result.files.items():
+                save(folder / path, content)
         for path, content in zip(job.outputs(self._results), result.outputs, strict=False):
             save(path, content)
         return result.ending

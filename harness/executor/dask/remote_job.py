@@ -1,6 +1,7 @@
 """A cluster's worker's side of a job: it runs in a scratch folder, in a process of its own, and its files go back."""
 
 import hashlib
+import itertools
 import tempfile
 import threading
 import time
@@ -39,6 +40,7 @@ class RemoteJob(NamedTuple):
     outputs: list[Path]
     checkpoint_path: Path | None
     checkpoint: bytes | None
+    own_folder: Path | None = None
 
 
 class JobResult(NamedTuple):
@@ -46,6 +48,8 @@ class JobResult(NamedTuple):
     """The contents of all the job's files, or of none."""
     log: bytes
     ending: Message
+    files: dict[Path, bytes]
+    """What a trainer has left in its folder, by the path from there."""
 
 
 class WorkerInfo(NamedTuple):
@@ -86,7 +90,16 @@ def run_remote_job(remote: RemoteJob) -> JobResult:
             del _checkpoints[remote.name]
         outputs = [results.folder / path for path in remote.outputs]
         log = log_path.read_bytes()[-_LOG_BYTES:] if log_path.exists() else b""
-        return JobResult([path.read_bytes() for path in outputs] if outputs[-1].exists() else [], log, ending)
+        files, left = _files_in(results.folder / remote.own_folder) if remote.own_folder else ({}, [])
+        log += "".join(f"{path} was too large to bring back from the worker.\n" for path in left).encode()
+        return JobResult([path.read_bytes() for path in outputs] if outputs[-1].exists() else [], log, ending, files)
+
+
+def _files_in(folder: Path) -> tuple[dict[Path, bytes], list[Path]]:
+    """Returns the smallest files, up to the size of a checkpoint in all, and the names of the others."""
+    sizes = sorted((path.stat().st_size, path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    fitting = sum(total <= LARGEST_CHECKPOINT for total in itertools.accumulate(size for size, _ in sizes))
+    return {path: (folder / path).read_bytes() for _, path in sizes[:fitting]}, [path for _, path in sizes[fitting:]]
 
 
 def checkpoint_of(name: str) -> bytes:

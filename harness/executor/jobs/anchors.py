@@ -55,6 +55,9 @@ class AnchorJob:
     def outputs(self, results: Results) -> list[Path]:
         return [results.anchor_path(self.key)]
 
+    def own_folder(self, results: Results) -> None:
+        """It writes nothing else."""
+
     def checkpoint_path(self, results: Results) -> None:
         """It is too short to need one."""
 

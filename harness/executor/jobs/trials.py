@@ -4,7 +4,7 @@ import hashlib
 import io
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from harness.envs.instability import unstable_episodes
 from harness.envs.task import Task
 from harness.executor.jobs.provenance import provenance
 from harness.executor.jobs.trial_checkpoint import TrialCheckpoint
+from harness.registry.config import Config
 from harness.registry.dependencies.inputs import Inputs
 from harness.registry.dependencies.recording import InputRecorder
 from harness.registry.dependencies.transfer import Dependencies
@@ -60,6 +61,10 @@ class TrialJob:
     def cores(self) -> int:
         return cast(Algorithm, self.trial.algorithm).cores
 
+    def with_config(self, config: Config, seed: int, title: str) -> "TrialJob":
+        """Returns the job of a trial that has other hyperparameters and another seed."""
+        return replace(self, trial=replace(self.trial, algorithm=config, seed=seed), title=title, stored_as=None)
+
     def log_path(self, results: Results) -> Path:
         return results.trial_folder(self.key) / "log.txt"
 
@@ -67,6 +72,10 @@ class TrialJob:
         """Returns its files in the order of their writing. The summary is last, since it marks a trial as done."""
         folder = results.trial_folder(self.key)
         return [folder / "policy.safetensors", folder / "history.npz", results.summary_path(self.key)]
+
+    def own_folder(self, results: Results) -> Path | None:
+        """Returns the folder of whatever else the trial writes, if it has one."""
+        return None
 
     def checkpoint_path(self, results: Results) -> Path:
         return results.trial_folder(self.key) / "checkpoint.zip"
@@ -97,10 +106,10 @@ class TrialJob:
         weights = {name: tensor.clone().contiguous() for name, tensor in outcome.agent.state_dict().items()}
         for name, values in outcome.wrapper_statistics.state_dict().items() if outcome.wrapper_statistics else ():
             weights[name] = torch.from_numpy(values)
-        findings = _findings(outcome, self.steps) | {"notes": [*outcome.history.notes, *notes]}
-        findings |= {"inputs": recorder.inputs(), "unstable_episodes": unstable_episodes()}
-        summary = self._summary(processes=self.cores, **findings)
-        contents: list[bytes | Summary] = [safetensors.torch.save(weights), _archive(outcome), summary]
+        found = findings(outcome, self.steps) | {"notes": [*outcome.history.notes, *notes]}
+        found |= {"inputs": recorder.inputs(), "unstable_episodes": unstable_episodes()}
+        summary = self._summary(processes=self.cores, **found)
+        contents: list[bytes | Summary] = [safetensors.torch.save(weights), archive(outcome), summary]
         for path, content in zip(self.outputs(results), contents, strict=True):
             save(path, content)
 
@@ -112,9 +121,12 @@ class TrialJob:
         else:
             save(results.summary_path(self.key), self._summary(status="crashed", cause=cause))
 
-    def _summary(self, **findings: Any) -> Summary:
+    def _summary(self, **found: Any) -> Summary:
         what = {"key": self.key, "trial": self.trial.identity, "sources": self.dependencies.sources}
-        return Summary(**what, provenance=provenance(), numerics=NUMERICS_VERSION, ended=time.time(), **findings)
+        return Summary(**what, provenance=self._provenance(), numerics=NUMERICS_VERSION, ended=time.time(), **found)
+
+    def _provenance(self) -> dict[str, Any]:
+        return provenance()
 
 
 def left_to_run(jobs: Iterable[TrialJob], results: Results) -> list[TrialJob]:
@@ -128,7 +140,7 @@ def left_to_run(jobs: Iterable[TrialJob], results: Results) -> list[TrialJob]:
     return left
 
 
-def _findings(outcome: Outcome, budget: int) -> dict[str, Any]:
+def findings(outcome: Outcome, budget: int) -> dict[str, Any]:
     history, marks = outcome.history, curve_steps(budget, outcome.steps)
     ends, returns, lengths = history.episodes().T
     return {
@@ -161,7 +173,7 @@ def _digest(outcome: Outcome) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:24]
 
 
-def _archive(outcome: Outcome) -> bytes:
+def archive(outcome: Outcome) -> bytes:
     history, file = outcome.history, io.BytesIO()
     arrays: dict[str, Any] = {f"diagnostics/{name}": rows for name, rows in history.diagnostics().items()}
     np.savez_compressed(file, episodes=history.episodes(), timeline=np.array(history.timeline), **arrays)

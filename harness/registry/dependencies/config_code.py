@@ -17,8 +17,10 @@ class ConfigCode:
 
     def __init__(self, configs: Sequence[Config], home: Path) -> None:
         self._home, self._versions, self._dependencies = home, {}, {}
+        self._libraries: dict[type[Config], frozenset[str]] = {}
         for kind in {kind for config in configs for kind in classes_in(config)}:
             code = users_code(kind, homes=[home])
+            self._libraries[kind] = code.libraries
             self._versions[kind], self._dependencies[kind] = (
                 code_version(kind, code),
                 Dependencies(home).including(code),
@@ -26,6 +28,9 @@ class ConfigCode:
 
     def versions(self, config: Config) -> dict[type[Config], str]:
         return {kind: self._versions[kind] for kind in classes_in(config)}
+
+    def libraries(self, config: Config) -> frozenset[str]:
+        return frozenset().union(*(self._libraries[kind] for kind in classes_in(config)))
 
     def dependencies(self, config: Config) -> Dependencies:
         texts = (value for _, value in config.leaves() if isinstance(value, str) and Path(value).suffix)

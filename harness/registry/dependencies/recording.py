@@ -33,7 +33,11 @@ _Kind = Literal["read", "named", "written", "appended"]
 
 
 class InputRecorder:
+    is_listening = False
+    """Whether this process has one, or was forked from a process that has."""
+
     def __init__(self) -> None:
+        InputRecorder.is_listening = True
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (it lasts as long as the process)
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # so that forks' lines stay whole
         self._noted: set[tuple[str, _Kind, str | None]] = set()

@@ -96,6 +96,11 @@ def users_files(imported: Import, package: str | None) -> dict[str, Path]:
     return files
 
 
+def modules_named_in(path: Path) -> list[str]:
+    tree = parse(path.read_bytes()) if path.suffix == ".py" else None
+    return [imported.module for imported in _all_imports(tree)] if tree else []
+
+
 @functools.lru_cache(maxsize=512)
 def _all_imports(tree: ast.Module) -> list[Import]:
     return [imported for imported, _ in imports_in(ast.walk(tree))]

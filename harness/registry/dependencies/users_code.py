@@ -25,6 +25,7 @@ from harness.registry.dependencies.references import (
     Import,
     imported_modules,
     imports_on_loading,
+    modules_named_in,
     references,
     users_files,
 )
@@ -60,6 +61,8 @@ class UsersCode:
     """Files and folders that the code names, and may open where Python does not see it."""
     depends_on_loading: frozenset[str] = frozenset()
     """The modules whose reading of files and variables, as they load, may matter in a way that no value shows."""
+    libraries: frozenset[str] = frozenset()
+    """The top-level modules that the code names or imports. They are not in the hash."""
 
 
 def users_code(*things: object, homes: Sequence[Path] = (), loaded: Iterable[str] = ()) -> UsersCode:
@@ -87,6 +90,7 @@ class _Walk(Fingerprinter):
         self._files: dict[str, Path] = {}
         self._finds_modules = self._finds_subclasses = self._has_source = False
         self._classes: dict[type, None] = {}
+        self._libraries: set[str] = set()
 
     def finish(self, root: str) -> UsersCode:
         hashed: list[tuple[Globals, str, str]] = []
@@ -111,6 +115,7 @@ class _Walk(Fingerprinter):
             tuple(Global(one["__name__"], name, value) for one, name, value in hashed if id(one) in self._loaded),
             frozenset(existing_paths(self._texts, [*self._homes, *folders])),
             frozenset(opaque),
+            frozenset(name.partition(".")[0] for name in self._libraries) - {"", "harness", *sys.stdlib_module_names},
         )
 
     def _reach_subclasses(self) -> bool:
@@ -131,8 +136,11 @@ class _Walk(Fingerprinter):
             self._follow(syntax.compile_statements(*statements), namespace)
         value, self._has_source = namespace.get(name), tree is not None
         for imported, bound in imports_on_loading(tree) if tree and name != SIDE_EFFECTS else ():
+            self._libraries |= {imported.module} if bound in (name, None) else set()
             if bound in (name, None) and imported.names:
                 value = self._follow_import(imported, namespace, name, value)
+        if isinstance(value, ModuleType | type | FunctionType):  # as a notebook has, whose imports are not known
+            self._libraries.add(value.__name__ if isinstance(value, ModuleType) else str(value.__module__))
         stated = value.__name__ if isinstance(value, ModuleType) else value
         return self.digest((syntax.tree_digest(*statements), stated))
 
@@ -200,7 +208,8 @@ class _Walk(Fingerprinter):
         self._finds_subclasses |= "__subclasses__" in words
 
     def _import(self, imported: Import, package: str | None) -> None:
-        self._files |= users_files(imported, package)
+        self._files |= (files := users_files(imported, package))
+        self._libraries |= {imported.module, *(name for path in files.values() for name in modules_named_in(path))}
 
     def spell(self, plain: object) -> str:
         if isinstance(plain, str | PurePath):

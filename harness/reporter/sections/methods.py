@@ -97,6 +97,11 @@ def _compute(runs: Runs) -> Iterator[str]:
         processors = (summary.provenance["hardware"]["cpu"] for summary in own)
         gpu = ", with a GPU" * any(summary.trial["device"] != "cpu" for summary in own)
         yield f"These runs took {hours:.3g} CPU hours on {_listed(processors)}{gpu}, using {_listed(versions)}."
+    trainers: dict[str, list[str]] = {}
+    for entry, summary in runs.summaries.items():
+        for name, version in summary.provenance.get("trainer", {}).items():
+            trainers.setdefault(entry.variant, []).append(f"{name} {version}")
+    yield from (f"{label} ran on {_listed(used)}." for label, used in trainers.items())
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -98,6 +98,8 @@ def _about_runs(runs: Runs) -> Iterator[str]:
             )
         elif summary.training_score is None and runs.manifest.score == "training":
             affected["Finished no episode within the budget, so left out."].append(entry)
+        elif summary.eval_score is None and runs.manifest.score == "evaluation" and not summary.source:
+            affected["Returned no policy to evaluate, so left out."].append(entry)
         for note in summary.notes:
             affected[note].append(entry)
     for note, entries in affected.items():

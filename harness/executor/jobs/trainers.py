@@ -1,0 +1,86 @@
+"""The job of running one trial of someone else's trainer, and writing its record."""
+
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+
+from harness.envs.instability import start_counting, unstable_episodes
+from harness.executor.jobs.provenance import provenance
+from harness.executor.jobs.trials import TrialJob, archive, findings
+from harness.registry import loading
+from harness.registry.config import Config
+from harness.registry.dependencies.inputs import Inputs
+from harness.registry.dependencies.recording import InputRecorder
+from harness.registry.errors import InputError
+from harness.store.files import naming
+from harness.store.records import Summary
+from harness.store.results import Results, save
+from harness.trainers.command import Command, launch_of
+from harness.trainers.planning import Programs, other_simulators
+from harness.trainers.program import Program
+from harness.trainers.trial import FILES, LEDGER, train
+
+
+@dataclass(frozen=True)
+class TrainerJob(TrialJob):
+    program: Program = field(kw_only=True)
+
+    def with_config(self, config: Config, seed: int, title: str) -> "TrainerJob":
+        job = cast(TrainerJob, super().with_config(config, seed, title))
+        if not isinstance(config, Command) or launch_of(config) == self.program.launch:
+            return job
+        program = Programs().of(config, self.task, self.program.modules)  # a field has chosen another script or file
+        return replace(job, program=program, trial=replace(job.trial, program=program.identity))
+
+    def outputs(self, results: Results) -> list[Path]:
+        return super().outputs(results)[1:]  # its policy is the trainer's to store
+
+    def own_folder(self, results: Results) -> Path:
+        return results.trial_folder(self.key) / FILES
+
+    def run(
+        self, results: Results, on_progress: Callable[[int], None], recorder: InputRecorder, eager_because: str | None
+    ) -> None:
+        notes = [*self.dependencies.install(recorder), *other_simulators(self.program, self.task)]
+        if loading.root:
+            self._check_packages()
+        start_counting()
+        outcome, inputs = train(self.trial, self.task, self.program, self.log_path(results), on_progress)
+        inputs = self._outside(results.trial_folder(self.key), recorder.inputs() | inputs)
+        found = findings(outcome, self.steps) | {"notes": [*outcome.history.notes, *notes], "inputs": inputs}
+        summary = self._summary(processes=self.cores, unstable_episodes=unstable_episodes(), **found)
+        contents: list[bytes | Summary] = [archive(outcome), summary]
+        for path, content in zip(self.outputs(results), contents, strict=True):
+            save(path, content)
+
+    def _check_packages(self) -> None:
+        """On a cluster's worker, other versions would store their result under the key of ours."""
+        theirs = self.program.versions_here()
+        if differences := [
+            f"{name} is {theirs.get(name, 'missing')} there and {version} here"
+            for name, version in self.program.versions.items()
+            if theirs.get(name) != version
+        ]:
+            raise InputError(f"the worker has other packages: {'; '.join(differences)}")
+
+    def _outside(self, folder: Path, inputs: Inputs) -> Inputs:
+        """Leaves out what is in the trial's own folder, which it can only have written itself."""
+        home = self.dependencies.homes[0]
+        paths = {name: Path(name).absolute() if name.startswith("./") else home / name for name in inputs}
+        return {
+            name: inputs[name]
+            for name, path in paths.items()
+            if not Path(os.path.normpath(path)).is_relative_to(folder)
+        }
+
+    def conclude(self, results: Results, cause: str | None) -> None:
+        with naming(ledger := results.trial_folder(self.key) / LEDGER):
+            shutil.rmtree(ledger, ignore_errors=True)
+        super().conclude(results, cause)
+
+    def _provenance(self) -> dict[str, Any]:
+        versions = {"python": self.program.python} if self.program.python else {}
+        return provenance() | {"trainer": versions | self.program.versions}
