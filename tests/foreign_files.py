@@ -6,6 +6,13 @@ from pathlib import Path
 
 import yaml
 
+from harness.importing.options import Options
+from harness.importing.sources import read_source, with_seeds
+
+
+def read_runs(path, label="", **options):
+    return with_seeds([read_source(Path(path), Options(**options), label).runs])[0]
+
 
 def file(content, name="runs.csv"):
     path = Path(name)

@@ -109,11 +109,23 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _add_reporting(report: argparse.ArgumentParser) -> None:
-    sources = "a stored experiment, a table of runs or episodes, or a folder of Monitor logs; several make one table"
-    report.add_argument("sources", metavar="NAME|FILE.csv|DIR", nargs="+", help=sources)
+    sources = "a stored experiment, or another tool's file or folder; LABEL= names its variant; several make one table"
+    report.add_argument("sources", metavar="[LABEL=]NAME|PATH", nargs="+", help=sources)
+    report.add_argument("--envs", metavar="ENV[,..]", action="append", help="only these environments")
+    report.add_argument("--variants", metavar="LABEL[,..]", action="append", help="only these variants")
+    report.add_argument(
+        "--score", choices=["training", "evaluation"], help="which returns to score, where runs have both"
+    )
+    report.add_argument("--raw", action="store_true", help="report raw scores, which need no anchors")
     report.add_argument("--anchors", metavar="FILE.csv", help="a table of env, random and perhaps best")
     report.add_argument("--baseline", metavar="LABEL", help="the variant to compare with (the first)")
     report.add_argument("--name", help="the report's folder within the results folder")
+    files = report.add_argument_group("where files do not explain themselves")
+    roles = "a column or tag: variant, env, seed, step, score, episode_return, mean_return or eval_return"
+    files.add_argument("--column", metavar="ROLE=NAME", action="append", default=[], help=roles)
+    files.add_argument("--env", metavar="ENV", default="", help="the environment of runs whose files name none")
+    files.add_argument("--layout", metavar="PARTS", help="what a run's last folders name, as in variant/env/seed/*")
+    files.add_argument("--resumed", action="store_true", help="where a log's steps start again, one run went on")
 
 
 def _add_tuning(tune: argparse.ArgumentParser) -> None:

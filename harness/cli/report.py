@@ -1,10 +1,16 @@
 """`harness report`. It loads torch only to measure a random policy for imported runs."""
 
+import functools
 from argparse import Namespace
 from pathlib import Path
 
-from harness.importing.assembly import assemble, is_stored, rescored
-from harness.importing.csv_files import read_anchors
+from harness.cli.arguments import split
+from harness.importing.anchors import read_anchors
+from harness.importing.assembly import Source, assemble
+from harness.importing.options import Options, parse_columns, parse_layout
+from harness.importing.selection import narrowed, rescored
+from harness.importing.series import is_wanted
+from harness.importing.sources import UNNAMED_ENV
 from harness.registry.errors import InputError
 from harness.registry.experiment import Env
 from harness.reporter.report import write_report
@@ -16,16 +22,30 @@ from harness.tracking.settings import own_database
 
 
 def report(args: Namespace) -> bool:
-    results, (first, *others) = Results(args.results), args.sources
+    results = Results(args.results)
+    first, *others = sources = [Source.parse(text, results) for text in args.sources]
+    options = Options(parse_columns(args.column), args.score, args.env.strip(), parse_layout(args.layout), args.resumed)
+    if args.raw and args.anchors:
+        raise InputError("A report of raw scores has no anchors. Leave out --raw or --anchors.")
+    if all(source.is_stored for source in sources) and (args.column or args.env or args.layout or args.resumed):
+        raise InputError(
+            f"--column, --env, --layout and --resumed are for files, and {first.target} is stored already."
+        )
+    for source in sources:
+        _check_score(source, results, options)
     anchors = read_anchors(Path(args.anchors).expanduser()) if args.anchors else {}
-    if not others and is_stored(results, first) and args.name in (None, first):
-        manifest = rescored(results.manifest(first), anchors, args.baseline)
+    choose = functools.partial(_chosen, args)
+    if not others and first.is_stored and not first.label and args.name in (None, first.target):
+        manifest = rescored(choose(results.manifest(first.target)), anchors, args.baseline)
+        manifest = manifest.model_copy(update={"score": args.score or manifest.score})
+        if args.raw or anchors:
+            manifest = _anchored(manifest, results, raw=args.raw)
     else:
-        stems = (Path(source).resolve().name.removesuffix(".csv") for source in args.sources)
-        name = as_name("+".join(stems)) if args.name is None else args.name
+        stems = (source.label or _stem(source) for source in sources)
+        name = as_name("+".join(dict.fromkeys(stems))) if args.name is None else args.name
         results.check_free(name, lambda manifest: bool(manifest.sources))
-        manifest, summaries = assemble(results, args.sources, name)
-        manifest = _anchored(rescored(manifest, anchors, args.baseline), results)
+        manifest, summaries = assemble(results, sources, name, options, choose)
+        manifest = _anchored(rescored(manifest, anchors, args.baseline), results, raw=args.raw)
         for summary in summaries:
             if not results.is_done(summary.key):
                 save(results.summary_path(summary.key), summary)
@@ -40,27 +60,61 @@ def report(args: Namespace) -> bool:
     return not made.scores.table["crashed"].any()
 
 
-def _anchored(manifest: Manifest, results: Results) -> Manifest:
-    """Returns the manifest with a random policy measured wherever nothing else gives its score."""
-    lacking = [env.name for env in manifest.envs if not env.anchor and env.given_random is None]
-    if not lacking:
-        return manifest
-    from harness.envs.task import resolve
-    from harness.execution import run_shown
-    from harness.executor.jobs.anchors import AnchorJob
-    from harness.executor.jobs.context import Context
+def _check_score(source: Source, results: Results, options: Options) -> None:
+    """Refuses a --score that a stored run cannot follow. An import keeps only the returns that it was scored by."""
+    for entry in results.manifest(source.target).entries if source.is_stored and options.score else ():
+        if (summary := results.summary(entry.key)) and summary.kind and not is_wanted(summary.kind, options):
+            raise InputError(f"{entry.title} is stored without its returns of {options.score}. Import its files again.")
 
-    jobs = {}
+
+def _stem(source: Source) -> str:
+    has_suffix = not source.is_stored and Path(source.name).suffix in (".csv", ".tsv", ".txt", ".json", ".npz")
+    return Path(source.name).stem if has_suffix else source.name
+
+
+def _chosen(args: Namespace, manifest: Manifest) -> Manifest:
+    envs = [env.name for env in manifest.envs]
+    if args.envs and envs == [UNNAMED_ENV] != args.envs:
+        raise InputError("These files name no environment for --envs to choose. To give theirs a name, use --env.")
+    return narrowed(
+        manifest, args.envs and split(args.envs, envs), args.variants and split(args.variants, list(manifest.variants))
+    )
+
+
+def _anchored(manifest: Manifest, results: Results, *, raw: bool) -> Manifest:
+    """Returns the manifest with a random policy measured wherever nothing else gives its score.
+
+    One that is raw already, as it is when no file names an environment, stays so unless all its anchors can be had.
+    """
+    lacking = [env.name for env in manifest.envs if not env.anchor and env.given_random is None]
+    if raw or (manifest.raw and UNNAMED_ENV in lacking):
+        return manifest.model_copy(update={"raw": True})
+    if not lacking:
+        return manifest.model_copy(update={"raw": False})
+    from harness.envs.task import resolve
+
+    tasks, causes = {}, {}
     for name in lacking:
         try:
             if ":" in name:  # a table's cell is not to import a module
                 raise InputError("It names a module.")
             # Nothing says that another tool's runs kept to masks.
-            jobs[name] = AnchorJob(resolve(Env(name, action_masks=False)), f"random policy on {name}")
+            tasks[name] = resolve(Env(name, action_masks=False))
         except InputError as error:
-            raise InputError(
-                f"Cannot measure a random policy on {name}. {error} Give --anchors, a CSV file with env and random."
-            ) from None
+            causes[name] = "Its files name no environment: give --env." if name == UNNAMED_ENV else str(error)
+    if causes and manifest.raw:
+        return manifest
+    if causes:
+        raise InputError(
+            f"Cannot measure a random policy on {', '.join(causes)}. Give --anchors, a CSV file with env and random; "
+            "or leave them out with --envs; or give --raw for raw scores, which need no anchors."
+            + "".join(f"\n  {name}: {cause}" for name, cause in causes.items())
+        )
+    from harness.execution import run_shown
+    from harness.executor.jobs.anchors import AnchorJob
+    from harness.executor.jobs.context import Context
+
+    jobs = {name: AnchorJob(task, f"random policy on {name}") for name, task in tasks.items()}
     run_shown([job for job in jobs.values() if not job.is_done(results)], Context.capture(None), results)
     envs = [env.model_copy(update={"anchor": jobs[env.name].key}) if env.name in jobs else env for env in manifest.envs]
-    return manifest.model_copy(update={"envs": envs})
+    return manifest.model_copy(update={"envs": envs, "raw": False})

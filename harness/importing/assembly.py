@@ -1,79 +1,181 @@
-"""One experiment from several sources: stored experiments, CSV files and folders of logs."""
+"""One experiment from several sources: stored experiments, tables and folders of logs."""
 
+import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
-from harness.importing.csv_files import Anchors, read_runs
-from harness.importing.monitor_logs import holds_logs, read_logs
-from harness.importing.pooling import split_unlike_runs
+import numpy as np
+
+from harness.importing import cautions
+from harness.importing.imported_runs import ImportedRun
+from harness.importing.options import Options
+from harness.importing.pooling import relabelled, split_unlike_runs
+from harness.importing.sources import Reading, holds_results, read_source, with_seeds
 from harness.registry.errors import InputError, unknown
+from harness.store.curves import POINTS
 from harness.store.records import Entry, EnvEntry, Manifest, Summary
 from harness.store.results import Results
 
-# A log ends with its last whole episode, so runs of one budget differ a little.
-_SAME_BUDGET = 0.95
+_FINEST_GRID = 10
+"""How many times as many points a curve may have, so that a much shorter run beside it has some too."""
 
 
-def is_stored(results: Results, source: str) -> bool:
-    """Returns whether the source is a stored experiment.
+@dataclass(frozen=True)
+class Source:
+    label: str
+    target: str
+    """A stored experiment's name, or a path."""
+    is_stored: bool
 
-    A folder's report takes the folder's name. Where both are here, the name means the logs as they are today.
-    """
-    return results.has(source) and not (results.manifest(source).sources == [source] and holds_logs(Path(source)))
+    @classmethod
+    def parse(cls, text: str, results: Results) -> Self:
+        """Reads NAME, PATH or LABEL=PATH. A label or a path may hold an = too, so what exists decides."""
+        splits = [("", text), *((text[: sign.start()], text[sign.end() :]) for sign in re.finditer("=", text))]
+        for label, target in splits:
+            path = Path(target).expanduser()
+            if target and results.has(target):
+                # A folder's report takes the folder's name. Where both are here, it means the logs as they are today.
+                is_folders = results.manifest(target).sources in ([target], [f"{label}={target}"])
+                return cls(label.strip(), target, is_stored=not (is_folders and holds_results(path)))
+            if target and path.exists():
+                return cls(label.strip(), target, is_stored=False)
+        path = Path(splits[-1][1]).expanduser()
+        stored = results.names() if not path.suffix and len(splits) == 1 else []
+        raise unknown("experiment, file or folder", str(path), [*stored, *map(str, path.parent.glob("*.csv"))])
+
+    @property
+    def path(self) -> Path:
+        return Path(self.target).expanduser()
+
+    @property
+    def name(self) -> str:
+        return self.target if self.is_stored else self.path.resolve().name
+
+    def __str__(self) -> str:
+        return f"{self.label}={self.target}" if self.label else self.target
 
 
-def assemble(results: Results, sources: Sequence[str], name: str) -> tuple[Manifest, list[Summary]]:
-    """Returns the experiment, and the records that are new. Nothing is written."""
-    if len(sources) == 1 and is_stored(results, sources[0]):
-        return results.manifest(sources[0]).model_copy(update={"name": name, "sources": list(sources)}), []
-    parts, summaries = [], []
-    for source in sources:
-        if is_stored(results, source):
-            parts.append(results.manifest(source))
-        else:
-            part, imported = _imported(Path(source).expanduser(), results)
-            parts.append(_as_before(part, results.manifest(source)) if results.has(source) else part)
-            summaries += imported
-    new = {summary.key: summary for summary in summaries}
+def assemble(
+    results: Results,
+    sources: Sequence[Source],
+    name: str,
+    options: Options | None = None,
+    choose: Callable[[Manifest], Manifest] = lambda manifest: manifest,
+) -> tuple[Manifest, list[Summary]]:
+    """Returns the experiment, as `choose` narrows it, and the records that are new. Nothing is written."""
+    options, sources = options or Options(), list(dict.fromkeys(sources))
+    parts, new = _parts(results, sources, options)
+    listed = [str(replace(source, target=Path(source.target).name)) for source in sources]
+    if len(sources) == 1 and sources[0].is_stored:
+        changes = {"name": name, "sources": listed, "score": options.score or parts[0].score}
+        return choose(parts[0].model_copy(update=changes)), []
     keys = {entry.key for part in parts for entry in part.entries}
     known = {key: summary for key in keys if (summary := new.get(key) or results.summary(key))}
-    names = [Path(source).expanduser().resolve().name for source in sources]
-    parts = split_unlike_runs(parts, names if len(set(names)) == len(names) else sources, known)
-    owners: dict[tuple[str, str, int], tuple[str, Entry]] = {}
-    for source, part in zip(sources, parts, strict=True):
-        for entry in part.entries:
-            # Experiments share trials, and a shared one counts once.
-            owner, first = owners.setdefault((entry.variant, entry.env, entry.seed), (source, entry))
-            if first != entry:
-                raise InputError(f"{entry.title} is in both {owner} and {source}.")
+    names = [source.name for source in sources]
+    parts = split_unlike_runs(parts, names if len(set(names)) == len(names) else [s.target for s in sources], known)
 
     envs: dict[str, EnvEntry] = {}
     for env in sorted((env for part in parts for env in part.envs), key=lambda env: not env.anchor):
         envs.setdefault(env.name, env)
-    entries = [entry for _, entry in owners.values()]
+    entries = _each_once(sources, parts)
     columns = _columns(list(envs), entries)
-    notes = [note for part in parts for note in part.notes] + list(_about_sources(parts))
+    by_evaluation = [part.score == "evaluation" for part in parts]
+    notes = [note for part in parts for note in part.notes] + list(cautions.about_sources(parts))
+    if not (options.score or all(by_evaluation)) and any(not p.sources and p.score == "evaluation" for p in parts):
+        notes.append("Not every source is scored by evaluation, so the runs that were trained here are not either.")
     notes += [f"Runs on {old} are scored as {new}, which is another version." for old, new in columns.items()]
-    entries = [entry.model_copy(update={"env": columns.get(entry.env, entry.env)}) for entry in entries]
-    notes += _about_budgets(entries, known)
-    variants = {label: "" for part in parts for label in part.variants} | parts[0].variants
-    manifest = Manifest(
+    whole = Manifest(
         name=name,
         question="",
-        sources=[Path(source).name for source in sources],
-        notes=list(dict.fromkeys(notes)),
-        score="evaluation" if all(part.score == "evaluation" for part in parts) else "training",
+        sources=listed,
+        score=options.score or ("evaluation" if all(by_evaluation) else "training"),
+        raw=all(part.raw for part in parts),
         baseline=parts[0].baseline,
-        variants=variants,
+        variants={label: "" for part in parts for label in part.variants} | parts[0].variants,
         published={},
         threshold=parts[0].threshold,
         envs=[env for env in envs.values() if env.name not in columns],
-        entries=entries,
+        entries=[entry.model_copy(update={"env": columns.get(entry.env, entry.env)}) for entry in entries],
     )
-    return manifest, summaries
+    manifest = choose(whole)
+    notes += [*cautions.about_budgets(manifest.entries, known), *cautions.about_common_envs(manifest)]
+    summaries = [new[entry.key] for entry in manifest.entries if entry.key in new]
+    return manifest.model_copy(update={"notes": list(dict.fromkeys(notes))}), summaries
+
+
+def _parts(results: Results, sources: list[Source], options: Options) -> tuple[list[Manifest], dict[str, Summary]]:
+    """Returns each source as an experiment, and the records of the imported runs by key."""
+    parts = {one: _labelled(results.manifest(one.target), one.label) for one in sources if one.is_stored}
+    readings = {one: read_source(one.path, options, one.label) for one in sources if not one.is_stored}
+    options.check_used()
+    # Only a label says that the unnumbered runs of two sources are seeds of one variant.
+    sharing: dict[object, list[Source]] = defaultdict(list)
+    for source in readings:
+        sharing[source.label or source].append(source)
+    for group in sharing.values():
+        for source, runs in zip(group, with_seeds([readings[source].runs for source in group]), strict=True):
+            readings[source] = replace(readings[source], runs=runs)
+    grids = _grids([run for reading in readings.values() for run in reading.runs], list(parts.values()))
+    new, now = {}, time.time()
+    for source, reading in readings.items():
+        summaries = [run.summary(source.name, grids[_task(run.env)], now) for run in reading.runs]
+        new |= {summary.key: summary for summary in summaries}
+        part = _imported(source.name, reading, summaries)
+        parts[source] = _as_before(part, results.manifest(source.target)) if results.has(source.target) else part
+    return [parts[source] for source in sources], new
+
+
+def _labelled(part: Manifest, label: str) -> Manifest:
+    if not label:
+        return part
+    labels = {entry: f"{entry.variant} ({label})" if len(part.variants) > 1 else label for entry in part.entries}
+    return relabelled(part, labels, [])
+
+
+def _grids(runs: list[ImportedRun], stored: list[Manifest]) -> dict[str, list[int]]:
+    """Returns for each task the steps at which every imported curve has its points.
+
+    They are hundredths of the budget of a stored experiment on that task, if there is one, or else of the longest run.
+    """
+    ends: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    for run in runs:
+        ends[_task(run.env)][run.variant] = max(ends[_task(run.env)][run.variant], run.last_step)
+    budgets = {_task(env.name): env.steps for part in reversed(stored) for env in part.envs}
+    grids = {}
+    for task, own in ends.items():
+        longest, shortest = max(*own.values(), 1), min(filter(None, own.values()), default=1)
+        budget, points = longest, POINTS * min(round(longest / shortest), _FINEST_GRID)
+        if longest / _FINEST_GRID <= budgets.get(task, 0) <= longest * _FINEST_GRID:
+            budget, points = budgets[task], POINTS
+        marks = np.ceil(np.arange(1, math.ceil(points * longest / budget) + 1) * budget / points)
+        grids[task] = np.unique(marks.astype(int)).tolist()
+    return grids
+
+
+def _imported(name: str, reading: Reading, summaries: list[Summary]) -> Manifest:
+    runs = reading.runs
+    longest = {run.env: run.last_step for run in sorted(runs, key=lambda run: run.last_step)}
+    return Manifest(
+        name=name,
+        question="",
+        sources=[name],
+        notes=reading.notes,
+        score="evaluation" if all(run.kind == "evaluations" for run in runs) else "training",
+        raw=not reading.names_envs,
+        baseline=runs[0].variant,
+        variants=dict.fromkeys((run.variant for run in runs), ""),
+        published={},
+        envs=[EnvEntry(name=env, steps=longest[env], anchor="") for env in dict.fromkeys(run.env for run in runs)],
+        entries=[
+            Entry(variant=run.variant, env=run.env, seed=run.seed, key=summary.key)
+            for run, summary in zip(runs, summaries, strict=True)
+        ],
+    )
 
 
 def _as_before(part: Manifest, stored: Manifest) -> Manifest:
@@ -84,28 +186,22 @@ def _as_before(part: Manifest, stored: Manifest) -> Manifest:
     return part.model_copy(update={"envs": envs, "baseline": baseline})
 
 
-def _imported(path: Path, results: Results) -> tuple[Manifest, list[Summary]]:
-    if not path.exists():
-        stored = results.names() if not path.suffix else []
-        raise unknown("experiment, file or folder", str(path), [*stored, *map(str, path.parent.glob("*.csv"))])
-    runs, now = read_logs(path) if path.is_dir() else read_runs(path), time.time()
-    by_steps = sorted(runs, key=lambda run: run.steps)
-    budgets, longest = {run.group: run.steps for run in by_steps}, {run.env: run.steps for run in by_steps}
-    summaries = [run.summary(budgets[run.group], now) for run in runs]
-    manifest = Manifest(
-        name=path.name,
-        question="",
-        score="training",
-        baseline=runs[0].variant,
-        variants=dict.fromkeys((run.variant for run in runs), ""),
-        published={},
-        envs=[EnvEntry(name=env, steps=longest[env], anchor="") for env in dict.fromkeys(run.env for run in runs)],
-        entries=[
-            Entry(variant=run.variant, env=run.env, seed=run.seed, key=summary.key)
-            for run, summary in zip(runs, summaries, strict=True)
-        ],
-    )
-    return manifest, summaries
+def _each_once(sources: list[Source], parts: list[Manifest]) -> list[Entry]:
+    """Returns the runs of all the sources. Experiments share trials, and a shared one counts once."""
+    owners: dict[tuple[str, str, int], tuple[Source, Entry]] = {}
+    for source, part in zip(sources, parts, strict=True):
+        for entry in part.entries:
+            owner, first = owners.setdefault((entry.variant, entry.env, entry.seed), (source, entry))
+            if first != entry:
+                raise InputError(
+                    f"{entry.title} is in both {owner} and {source}. Give each source as LABEL=PATH: with two labels "
+                    "for two variants, or with one if these are runs whose files give no seed."
+                )
+    return [entry for _, entry in owners.values()]
+
+
+def _task(env: str) -> str:
+    return re.sub(r"-v\d+$", "-v", env)
 
 
 def _columns(envs: list[str], entries: list[Entry]) -> dict[str, str]:
@@ -119,60 +215,8 @@ def _columns(envs: list[str], entries: list[Entry]) -> dict[str, str]:
     first: dict[str, str] = {}
     columns = {}
     for env in envs:
-        column = first.setdefault(re.sub(r"-v\d+$", "-v", env), env)
+        column = first.setdefault(_task(env), env)
         if not variants[column] & variants[env]:
             columns[env] = column
             variants[column] |= variants[env]
     return columns
-
-
-def _about_sources(parts: list[Manifest]) -> Iterator[str]:
-    if len({part.score for part in parts}) > 1:
-        yield "Not every source is scored by evaluation, so here none is."
-    anchors: dict[str, str] = {}
-    for part in parts:
-        for change in part.overrides:
-            yield f"The variants of {part.name} ran with {change}, whatever their labels say."
-        for env in part.envs:
-            if env.anchor and anchors.setdefault(env.name, env.anchor) != env.anchor:
-                yield f"{env.name} differs between the sources in its options, its code or its packages' versions."
-
-
-def _about_budgets(entries: list[Entry], summaries: Mapping[str, Summary]) -> Iterator[str]:
-    budgets: dict[str, dict[int, str]] = defaultdict(dict)
-    lengths: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
-    for entry in entries:
-        if summary := summaries.get(entry.key):
-            lengths[entry.variant, entry.env].setdefault(summary.trial.get("steps", summary.steps), entry.seed)
-    for (variant, env), seeds in lengths.items():
-        budgets[env].setdefault(most := max(seeds), variant)
-        # To set a run apart for having stopped early would score the variant by its survivors.
-        if (least := min(seeds)) < _SAME_BUDGET * most:
-            yield (
-                f"The runs of {variant} on {env} count as its seeds, but seed {seeds[least]} ends at {least:,} steps "
-                f"and seed {seeds[most]} at {most:,}. If their budgets differed, label them apart."
-            )
-    for env, variants in budgets.items():
-        if (least := min(variants)) < _SAME_BUDGET * (most := max(variants)):
-            fewer = f"{least:,} steps" if least else "an unknown number of steps"
-            yield f"Budgets differ on {env}: {variants[least]} had {fewer}, and {variants[most]} {most:,}."
-
-
-def rescored(manifest: Manifest, anchors: Anchors, baseline: str | None) -> Manifest:
-    if baseline is not None and baseline not in manifest.variants:
-        raise unknown("variant", baseline, manifest.variants)
-    if anchors and not anchors.keys() & {env.name for env in manifest.envs}:
-        raise InputError(f"The anchors are for none of {', '.join(env.name for env in manifest.envs)}.")
-    envs = []
-    for env in manifest.envs:
-        random, best = anchors.get(env.name, (None, None))
-        given = {"given_random": random, "fixed_anchors": None if best is None else (random, best)}
-        envs.append(env if random is None else env.model_copy(update=given))
-    names, notes = [env.name for env in envs], list(manifest.notes)
-    if anchors and (lacking := [name for name in names if name not in anchors]):
-        unused = ", ".join(name for name in anchors if name not in names)
-        notes.append(f"The anchors given have no row for {', '.join(lacking)}." + f" Unused: {unused}." * bool(unused))
-    changes: dict[str, object] = {"envs": envs, "notes": notes}
-    if baseline not in (None, manifest.baseline):  # the stored differences are from the other one
-        changes |= {"baseline": baseline, "variants": dict.fromkeys(manifest.variants, "")}
-    return manifest.model_copy(update=changes)

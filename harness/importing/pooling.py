@@ -46,7 +46,7 @@ def split_unlike_runs(
                     labels[index] |= {entry: name for entry in parts[index].entries if entry.variant == label}
             differing = [name for one in cells for other in cells for name in _conflicts(one, other)]
             notes.append(_note(label, differing, names))
-    return [_relabelled(part, own, notes) for part, own in zip(parts, labels, strict=True)]
+    return [relabelled(part, own, notes) for part, own in zip(parts, labels, strict=True)]
 
 
 def _split_by_hyperparameters(part: Manifest, summaries: Mapping[str, Summary], taken: set[str]) -> Manifest:
@@ -61,7 +61,7 @@ def _split_by_hyperparameters(part: Manifest, summaries: Mapping[str, Summary], 
             }
             labels |= {entry: name for name, entries in groups.items() for entry in entries}
             notes.append(_note(label, differing, groups))
-    return _relabelled(part, labels, notes)
+    return relabelled(part, labels, notes)
 
 
 def _groups(runs: dict[Entry, Facts]) -> Iterator[tuple[list[str], list[Entry]]]:
@@ -120,9 +120,7 @@ def _facts(summary: Summary) -> Facts:
     if not summary.source:
         return {"trainer": "harness", **dict(_flattened({**summary.trial, "seed": None}))}
     recorded: Facts = summary.provenance.get("settings", {})
-    rows = "episodes" if summary.episodes else "evaluations" if summary.steps else "scores"
-    # A run that finished no episode is still a seed of its variant.
-    return recorded | {"trainer": "imported", "rows": "episodes" if summary.training_score is None else rows}
+    return recorded | {"trainer": "imported", "rows": str(summary.kind)}
 
 
 def _flattened(record: dict[str, Any], path: str = "") -> Iterator[tuple[str, str]]:
@@ -134,7 +132,7 @@ def _flattened(record: dict[str, Any], path: str = "") -> Iterator[tuple[str, st
             yield own, str(value)
 
 
-def _relabelled(part: Manifest, labels: dict[Entry, str], notes: list[str]) -> Manifest:
+def relabelled(part: Manifest, labels: dict[Entry, str], notes: list[str]) -> Manifest:
     new: dict[str, dict[str, None]] = defaultdict(dict)
     for entry in part.entries:
         new[entry.variant][labels.get(entry, entry.variant)] = None

@@ -14,7 +14,18 @@ from harness.reporter.render.drawing import MAX_VARIANTS, Images
 from harness.reporter.render.figures import diagnostic_curves, learning_curves
 from harness.reporter.render.tables import Table
 from harness.reporter.runs import Runs
-from harness.reporter.sections import each_run, effects, other_scores, robustness, speed_up, studies, verdicts, wins
+from harness.reporter.sections import (
+    each_run,
+    effects,
+    imported,
+    other_scores,
+    raw_scores,
+    robustness,
+    speed_up,
+    studies,
+    verdicts,
+    wins,
+)
 from harness.reporter.sections.measurements import PREFIX, present
 from harness.reporter.sections.methods import methods
 from harness.reporter.sections.notes import method, notes
@@ -24,9 +35,17 @@ from harness.store.records import Manifest
 from harness.store.results import Results, save
 
 _RUN_COLUMNS = "variant env seed status steps episodes score normalized eval_score seconds key"
-_MORE_RUN_COLUMNS = "training_score cpu_seconds cause mean_return workers mode area steps_to_threshold"
+_MORE_RUN_COLUMNS = "training_score cpu_seconds cause mean_return workers mode area steps_to_threshold scored_from"
 _FIGURES = ("curves", "curves-by-seconds", "profiles", "diagnostics")
-_STEMS = (verdicts.STEM, effects.STEM, other_scores.THRESHOLD_STEM, *speed_up.STEMS, robustness.STEM, wins.STEM)
+_STEMS = (
+    verdicts.STEM,
+    raw_scores.STEM,
+    effects.STEM,
+    other_scores.THRESHOLD_STEM,
+    *speed_up.STEMS,
+    robustness.STEM,
+    wins.STEM,
+)
 _SOME_REPORTS_HAVE = (PREFIX, *(f"{stem}." for stem in (*_STEMS, *_FIGURES, *studies.STEMS)))
 _DIAGNOSED_ENVS, _ENVS_OF_RUNS_IN_TERMINAL = 4, 3
 
@@ -37,6 +56,7 @@ class Report:
     scores: Scores
     curves: pd.DataFrame
     normalized: Table
+    """The main table. In a report of raw scores it has those, and `raw` has each run's."""
     raw: Table
     method: str
     notes: list[str]
@@ -71,23 +91,26 @@ class Report:
 def build_report(results: Results, runs: Runs) -> Report:
     manifest, curves = runs.manifest, runs.curves()
     best = {env.name: env.fixed_anchors[1] for env in manifest.envs if env.fixed_anchors}
-    scores = score(runs.frame(), list(manifest.variants), [env.name for env in manifest.envs], runs.random, best)
+    anchors = ({}, {}) if manifest.raw else (runs.random, best)
+    scores = score(runs.frame(), list(manifest.variants), [env.name for env in manifest.envs], *anchors)
     scores = replace(scores, runs=other_scores.curve_scores(curves, scores, manifest.threshold))
     sections = [effects.effects(scores), *speed_up.sections(runs), wins.wins(runs), robustness.robustness(runs, scores)]
     measured = [present(title, rows) for title, rows in runs.measurements().items()]
     details = [other_scores.other_scores(scores), other_scores.steps_to_threshold(runs, scores)]
     sections += [*studies.studies(manifest.studies), *([] if manifest.studies else measured)]
     (sections if len(manifest.envs) <= _ENVS_OF_RUNS_IN_TERMINAL else details).append(each_run.each_run(scores))
+    if manifest.raw:
+        sections, details = [raw_scores.differences(scores, manifest.baseline), *sections], []
     paired = bool(scores.samples) and all(own.by_seed for own in scores.samples.values())
     damage = [f"{path} is damaged, and was taken as missing." for path in sorted(results.damaged)]
     return Report(
         manifest,
         scores,
         curves,
-        tables.normalized_table(manifest, scores),
-        tables.raw_table(scores),
+        raw_scores.means(scores) if manifest.raw else tables.normalized_table(manifest, scores),
+        raw_scores.each_run(scores) if manifest.raw else tables.raw_table(scores),
         method(runs),
-        [*notes(runs, scores), *verdicts.too_few_seeds(manifest, paired=paired), *damage],
+        [*notes(runs, scores), *(() if manifest.raw else verdicts.too_few_seeds(manifest, paired=paired)), *damage],
         verdicts.verdicts(runs, scores),
         [*filter(None, sections)],
         [*filter(None, details), *(measured if manifest.studies else [])],
@@ -118,10 +141,11 @@ def write_report(results: Results, experiment: str | Manifest) -> Report:
 
 def _figures(runs: Runs, report: Report) -> Iterator[Images]:
     curves = report.curves
-    if runs.manifest.score == "evaluation" and all(len(one.evaluations) < 2 for one in runs.summaries.values()):
+    own = [one for one in runs.summaries.values() if not one.kind]
+    if runs.manifest.score == "evaluation" and own and all(len(one.evaluations) < 2 for one in own):
         runs = replace(runs, manifest=runs.manifest.model_copy(update={"score": "training"}))  # a point is no curve
         curves = runs.curves()
-    measure = f"{runs.manifest.score} return"
+    measure = imported.curve_label(runs)
     yield learning_curves(curves, report.scores, measure)
     yield learning_curves(runs.curves_by_seconds(), report.scores, measure, "seconds")
     yield profiles(report.scores)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.store.records import Entry, Manifest, Summary
+from harness.store.records import Entry, Kind, Manifest, Summary
 from harness.store.results import Results
 
 RUN = ["variant", "env", "seed"]
 _MEASURES = ["score", "eval_score", "training_score", "mean_return", "seconds", "cpu_seconds"]
-_COLUMNS = [*RUN, "status", "steps", "episodes", *_MEASURES, "key", "cause", "workers", "mode", "drawn"]
+_COLUMNS = [*RUN, "status", "steps", "episodes", *_MEASURES, "key", "cause", "workers", "mode", "drawn", "scored_from"]
 _NOT_DIAGNOSTICS = {"return", "seconds", "episode_length"}
 Line = tuple[Entry, Any, Any]
 """A run, its steps and its values."""
@@ -45,15 +45,20 @@ class Runs:
         """Returns a row for each trial that has a record. `drawn` is whether its seed drew a hyperparameter."""
         rows = [
             {**vars(summary), **vars(entry), "score": self._score(entry, summary), "eval_score": summary.eval_score}
-            | (dict.fromkeys(("steps", "episodes")) if summary.source and not summary.episodes else {})
+            | {name: None for name in ("steps", "episodes") if summary.source and not getattr(summary, name)}
+            | {"scored_from": self.scored_from(summary)}
             for entry, summary in self.summaries.items()
         ]
         types = dict.fromkeys(_MEASURES, "float64") | dict.fromkeys(("steps", "episodes"), "Int64") | {"drawn": bool}
         return pd.DataFrame(rows, columns=_COLUMNS).astype(types)
 
+    def scored_from(self, summary: Summary) -> Kind:
+        """Returns what a run's score is made from. Another tool's log leaves no choice."""
+        return summary.kind or ("evaluations" if self.manifest.score == "evaluation" else "episodes")
+
     def _score(self, entry: Entry, summary: Summary) -> float | None:
         score = summary.training_score
-        if self.manifest.score == "evaluation":
+        if self.manifest.score == "evaluation" and not summary.kind:
             score = summary.evaluations[-1][1] if summary.evaluations else None
         return self.random.get(entry.env) if score is None and summary.status == "diverged" else score
 
@@ -77,7 +82,7 @@ class Runs:
         return [(entry, np.array(list(own), int), np.array(list(own.values()), float)) for entry, own in points.items()]
 
     def _points(self, summary: Summary) -> dict[int, float | None]:
-        if self.manifest.score == "training":
+        if self.manifest.score == "training" or summary.kind:
             return dict(zip(summary.curve_steps, summary.curves["return"], strict=True))
         return dict(summary.evaluations)
 

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-_POINTS = 100
+POINTS = 100
 SCORED_EPISODES = 100
 
 
 def curve_steps(budget: int, taken: int) -> list[int]:
     """Returns each hundredth of the budget, as far as the run got."""
-    marks = np.unique(np.ceil(np.arange(1, _POINTS + 1) * budget / _POINTS).astype(int))
+    marks = np.unique(np.ceil(np.arange(1, POINTS + 1) * budget / POINTS).astype(int))
     return [int(mark) for mark in marks[: np.searchsorted(marks, taken) + 1]]
 
 

@@ -12,6 +12,8 @@ It is in no key, so stored trials still count as done, although they no longer r
 """
 
 Status = Literal["finished", "diverged", "crashed"]
+Kind = Literal["episodes", "means", "evaluations", "scores"]
+"""What another tool's values are: training episodes, means of those, evaluations, or final scores."""
 Key = Annotated[str, Field(pattern=r"^[\w-]*$")]
 """A key is part of a path, and so holds no separator."""
 
@@ -30,6 +32,8 @@ class Summary(Record):
     notes: list[str] = []
     source: str | None = None
     """The file or folder, if the run was imported."""
+    scored_from: Kind | None = None
+    """What `training_score` and the curve were made from, if that was another tool's log."""
     outcome: str | None = None
     """A hash of its episodes and final weights."""
     trial: dict[str, Any]
@@ -65,6 +69,15 @@ class Summary(Record):
         if not (self.trial or self.source):
             raise ValueError("It is of no trial.")
         return self
+
+    @property
+    def kind(self) -> Kind | None:
+        """Returns `scored_from`, or for an import that predates the field, what it must have been."""
+        if self.scored_from or not self.source:
+            return self.scored_from
+        if self.episodes or self.training_score is None:
+            return "episodes"
+        return "evaluations" if self.steps else "scores"
 
     @property
     def eval_score(self) -> float | None:
@@ -132,6 +145,8 @@ class Manifest(Record):
     name: str
     question: str
     score: Literal["training", "evaluation"]
+    raw: bool = False
+    """Whether the report is of raw scores, with no anchors."""
     baseline: str
     variants: dict[str, str]
     """For each label, how it differs from the baseline."""

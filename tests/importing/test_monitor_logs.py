@@ -1,30 +1,29 @@
 import itertools
-from pathlib import Path
+import shutil
 from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
-from foreign_files import file, launch, monitor
+from foreign_files import file, launch, monitor, read_runs
 from stable_baselines3.common import monitor as sb3_monitor
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv
 from stable_baselines3.common.env_util import make_vec_env
 
 from harness import InputError
-from harness.importing.monitor_logs import read_logs
 
 RUN = "logs/ppo/Pendulum-v1_1"
 ATARI = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 
 
 def read():
-    (run,) = read_logs(Path("logs"))
+    (run,) = read_runs("logs")
     return run
 
 
 def test_folders_of_one_name_are_two_variants():
     for rate in ("high", "low"):
         monitor(f"logs/{rate}/ppo/Pendulum-v1_1", 0, 0, [])
-    assert [run.variant for run in read_logs(Path("logs"))] == ["high/ppo", "low/ppo"]
+    assert [run.variant for run in read_runs("logs")] == ["high/ppo", "low/ppo"]
 
 
 def test_a_folder_of_logs_is_one_run_merged_by_time():
@@ -33,12 +32,12 @@ def test_a_folder_of_logs_is_one_run_merged_by_time():
     monitor(folder, 1, 105.0, [(2, 20, 0.5)], env="Pendulum-v0")
     monitor(folder, 2, 100.0, [])
     file("!!python/object/apply:os.mkdir\n- - - seed\n    - 42\n", f"{folder}/Pendulum-v1/args.yml")
-    (run,) = read_logs(Path("logs"))
-    assert (run.variant, run.env, run.seed, run.episodes) == ("ppo", "Pendulum-v1", 42, [(10, 1), (30, 2), (60, 3)])
+    (run,) = read_runs("logs")
+    assert (run.variant, run.env, run.seed, run.points) == ("ppo", "Pendulum-v1", 42, [(10, 1), (30, 2), (60, 3)])
     assert "Pendulum-v0" in run.notes[0]
-    monitor("logs/ppo/Pendulum-v1_42", 0, 0, [])
+    shutil.copytree(folder, "logs/ppo/Pendulum-v1_2")
     with pytest.raises(InputError, match="are both ppo on Pendulum-v1, seed 42"):
-        read_logs(Path("logs"))
+        read_runs("logs")
 
 
 def test_stable_baselines3s_own_logs_of_a_resumed_run_with_a_frame_skip(monkeypatch):
@@ -61,14 +60,14 @@ def test_stable_baselines3s_own_logs_of_a_resumed_run_with_a_frame_skip(monkeypa
             steps += 2
         envs.close()
     run = read()
-    assert ([total for _, total in run.episodes], run.steps) == (truth, steps)
+    assert ([total for _, total in run.points], run.last_step) == (truth, steps)
     assert "resumed" in run.notes[0]
 
 
 def test_files_with_different_numbers_of_restarts_are_merged_by_steps():
     monitor(RUN, 0, 0, [(1, 10, 5), (3, 10, 1), (4, 10, 2)])
     monitor(RUN, 1, 0, [(2, 15, 0.5), (5, 20, 3)])
-    assert [total for _, total in read().episodes] == [1, 2, 3, 4, 5]
+    assert [total for _, total in read().points] == [1, 2, 3, 4, 5]
 
 
 def test_rows_that_were_moved_are_not_taken_for_restarts():
@@ -90,14 +89,14 @@ def test_rows_that_were_moved_are_not_taken_for_restarts():
 def test_frames_become_the_agents_steps(wrappers, steps):
     launch(RUN, env="PongNoFrameskip-v4", steps=1200, config={"env_wrapper": wrappers, "n_timesteps": 300})
     run = read()
-    assert run.steps == steps
+    assert run.last_step == steps
     assert any("n_timesteps of 300" in note for note in run.notes) == (steps != 300)
 
 
 @pytest.mark.parametrize(("env", "steps"), [("PongNoFrameskip-v4", 100), ("ALE/Pong-v5", 400)])
 def test_an_atari_log_without_its_config_says_what_was_assumed(env, steps):
     monitor("logs/ppo/run_1", 0, 0, [(1, 400, 1)], env)
-    assert (read().steps, "No config.yml" in read().notes[-1]) == (steps, True)
+    assert (read().last_step, "No config.yml" in read().notes[0]) == (steps, True)
 
 
 @pytest.mark.parametrize(
@@ -107,13 +106,13 @@ def test_an_atari_log_without_its_config_says_what_was_assumed(env, steps):
 def test_evaluations_are_left_out_and_named(training, evaluation):
     monitor(RUN, training, 0, [(1, 10, 1), (2, 10, 3)])
     monitor(RUN, evaluation, 0, [(90, 10, 2)])
-    assert read().episodes == [(10, 1), (20, 2)]
+    assert read().points == [(10, 1), (20, 2)]
     assert f"{evaluation}.monitor.csv" in read().notes[0]
 
 
 def test_an_environment_named_test_is_no_evaluation():
     launch("logs/test/Test-v0_1", env="Test-v0")
-    assert read().steps == 30
+    assert read().last_step == 30
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from foreign_files import file, launch
 from stored import store, summary
 
 from harness import load_results
-from harness.importing.assembly import assemble
+from harness.importing.assembly import Source, assemble
 from harness.registry.fingerprint import digest
 from harness.store.records import Entry
 from harness.store.results import Results, save
@@ -15,7 +15,7 @@ from harness.store.results import Results, save
 def assembled(*sources):
     """The scores under each label, and the notes."""
     results, scores = Results("results"), defaultdict(list)
-    manifest, new = assemble(results, sources, "all")
+    manifest, new = assemble(results, [Source.parse(text, results) for text in sources], "all")
     known = {one.key: one for one in new}
     for entry in manifest.entries:
         scores[entry.variant].append((known.get(entry.key) or results.summary(entry.key)).training_score)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from foreign_files import read_runs
 from hypothesis import given, strategies as st
 
 from harness import InputError
-from harness.importing.csv_files import read_runs
 from harness.importing.sheets import MAX_FILE_BYTES
 from harness.reporter.render import tables
 

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from foreign_files import file
+from foreign_files import file, read_runs
 from stored import store
 
 from harness import InputError, load_results
-from harness.importing.csv_files import read_anchors, read_runs
+from harness.importing.anchors import read_anchors
 from harness.store.results import Results
 
 CLEAN = "variant,env,seed,score\nNA,E,0,1234.5\n0.10,E,1,-0.25\nNone é,E,2,7\n"
@@ -81,7 +81,7 @@ def test_episodes_are_scored_on_the_last_hundred_in_order_of_step(harness):
 
 def test_episodes_that_end_on_one_step_count_alike():
     (run,) = read_runs(file(EPISODES + "".join(f"a,E,0,200,{n}\n" for n in range(301))))
-    assert run.summary(200, 0).training_score == 150
+    assert run.score == 150
 
 
 def test_a_misspelt_anchor_is_pointed_out(harness):
@@ -124,11 +124,12 @@ def curve(steps, column="return", env="E"):
     ],
 )
 def test_rows_that_cannot_be_episodes_get_a_question_whose_answers_work(steps, env, cause):
-    with pytest.raises(InputError, match=f"{cause}. Are these evaluations. Then name the column eval_return"):
+    with pytest.raises(InputError, match=f"{cause}. Are these evaluations. Then give --column eval_return=return"):
         read_runs(curve(steps, env=env))
     for column, score in (("eval_return", 20), ("episode_return", 10)):
-        summary = read_runs(curve(steps, column, env))[0].summary(steps[-1], 0)
-        assert (summary.training_score, summary.steps) == (score, steps[-1])
+        renamed = read_runs(curve(steps, column, env))[0]
+        flagged = read_runs(curve(steps, env=env), columns={column: "return"})[0]
+        assert (renamed.score, renamed.last_step) == (flagged.score, flagged.last_step) == (score, steps[-1])
 
 
 def test_rows_that_may_be_evaluations_get_a_warning():
@@ -137,7 +138,7 @@ def test_rows_that_may_be_evaluations_get_a_warning():
 
 
 def test_the_episodes_of_the_last_evaluation_are_averaged():
-    assert read_runs(curve([9, 5, 9], "eval_return"))[0].summary(9, 0).training_score == 10
+    assert read_runs(curve([9, 5, 9], "eval_return"))[0].score == 10
 
 
 def test_a_column_that_looks_like_a_hyperparameter_gets_a_warning():

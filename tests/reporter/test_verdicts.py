@@ -7,7 +7,7 @@ import scipy.stats
 from stored import CRASHED, diverged, store
 
 from harness import load_results
-from harness.importing.assembly import rescored
+from harness.importing.selection import rescored
 from harness.reporter.report import build_report, write_report
 from harness.reporter.runs import Runs
 from harness.reporter.stats import significance

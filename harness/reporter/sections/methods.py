@@ -7,6 +7,7 @@ from typing import Any
 from harness.registry.notation import changes, spell
 from harness.reporter.render.tables import number
 from harness.reporter.runs import Runs
+from harness.reporter.sections import raw_scores
 from harness.reporter.sections.notes import method
 from harness.reporter.stats.scores import Scores
 from harness.reporter.stats.significance import LEVEL
@@ -19,13 +20,23 @@ def methods(runs: Runs, scores: Scores) -> str:
 
 def _design(runs: Runs) -> Iterator[str]:
     manifest = runs.manifest
-    yield f"We ran {_listed(manifest.variants)} on {_listed(env.name for env in manifest.envs)}."
+    verb = "compared" if _has_imports(runs) else "ran"
+    yield f"We {verb} {_listed(manifest.variants)} on {_listed(env.name for env in manifest.envs)}."
     yield from _hyperparameters(runs)
     for study in manifest.studies:
         ranges = ", ".join(f"{path} in {where}" for path, where in study.space.items())
         yield f"{study.variant} was tuned by Optuna on other seeds, with {len(study.candidates)} candidates: {ranges}."
-    if sources := [summary.source for summary in runs.summaries.values() if summary.source]:
-        yield f"{len(sources)} runs were imported, from {_listed(sources)}."
+    yield from _imports(runs)
+
+
+def _imports(runs: Runs) -> Iterator[str]:
+    found = [summary for summary in runs.summaries.values() if summary.source]
+    if found:
+        count, sources = len(found), _listed(str(summary.source) for summary in found)
+        columns = [column for summary in found if (column := summary.provenance.get("column"))]
+        logged = f", with returns logged as {_listed(columns)}" if columns else ""
+        yield f"{count} run{'s were' if count > 1 else ' was'} imported, from {sources}{logged}."
+        yield "Their hyperparameters and their cost are not given here."
 
 
 def _hyperparameters(runs: Runs) -> Iterator[str]:
@@ -69,6 +80,9 @@ def _in_full(name: str, configs: dict[str, Any]) -> Iterator[str]:
 
 def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
     yield f"Each variant had {method(runs).replace('Brackets are', 'Intervals on scores are')}"
+    if runs.manifest.raw:
+        yield from raw_scores.methods(scores, runs.manifest.baseline)
+        return
     anchors = [f"{number(row['random'])} and {number(row['best'])} on {env}" for env, row in scores.anchors.iterrows()]
     yield (
         "The mean's interval is Welch's, and the standard error of the IQM (Agarwal et al., 2021) is from a bootstrap "
@@ -86,7 +100,9 @@ def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
             "differences are Welch's."
         )
     asked, (scored, diverged) = len(runs.manifest.entries), scores.table[["runs", "diverged"]].sum()
-    yield f"Of {asked} runs, {asked - scored} had no score and were left out, and {diverged} diverged and were kept."
+    # Another tool's log does not say whether its run diverged.
+    kept = f", and {diverged} diverged and were kept" * bool(diverged or not _has_imports(runs))
+    yield f"Of {asked} runs, {asked - scored} had no score and were left out{kept}."
 
 
 def _compute(runs: Runs) -> Iterator[str]:
@@ -96,12 +112,17 @@ def _compute(runs: Runs) -> Iterator[str]:
         hours = sum(summary.cpu_seconds or 0 for summary in own) / 3600
         processors = (summary.provenance["hardware"]["cpu"] for summary in own)
         gpu = ", with a GPU" * any(summary.trial["device"] != "cpu" for summary in own)
-        yield f"These runs took {hours:.3g} CPU hours on {_listed(processors)}{gpu}, using {_listed(versions)}."
+        which = "The runs that were not imported" if _has_imports(runs) else "These runs"
+        yield f"{which} took {hours:.3g} CPU hours on {_listed(processors)}{gpu}, using {_listed(versions)}."
     trainers: dict[str, list[str]] = {}
     for entry, summary in runs.summaries.items():
         for name, version in summary.provenance.get("trainer", {}).items():
             trainers.setdefault(entry.variant, []).append(f"{name} {version}")
     yield from (f"{label} ran on {_listed(used)}." for label, used in trainers.items())
+
+
+def _has_imports(runs: Runs) -> bool:
+    return any(summary.source for summary in runs.summaries.values())
 
 
 def _listed(names: Iterable[str]) -> str:

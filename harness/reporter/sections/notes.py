@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 import pandas as pd
 
 from harness.reporter.runs import Runs
+from harness.reporter.sections import imported, raw_scores
 from harness.reporter.sections.speed_up import had_cores, outnumbered
 from harness.reporter.stats.scores import Scores
 from harness.reporter.stats.statistics import CONFIDENCE
@@ -21,17 +22,21 @@ _BUSY = "The machine was busy, so times are too long (time them on an idle one, 
 
 
 def method(runs: Runs) -> str:
-    manifest, imported = runs.manifest, [summary for summary in runs.summaries.values() if summary.source]
+    manifest = runs.manifest
     counts = Counter((entry.variant, entry.env) for entry in manifest.entries).values()
     budgets = [summary.trial.get("steps", summary.steps) for summary in runs.summaries.values() if manifest.sources]
+    unknown = " where that is known" * (0 in budgets)
     budgets = [steps for steps in budgets or [env.steps for env in manifest.envs] if steps]
-    size = f"{_span(counts)} seed{'s' * (max(counts) > 1)}" + (f" of {_span(budgets)} steps" if budgets else "")
+    size = f"{_span(counts)} seed{'s' * (max(counts) > 1)}" + (
+        f" of {_span(budgets)} steps{unknown}" if budgets else ""
+    )
     measure = {
         "training": "the mean return of its last 100 training episodes",
         "evaluation": "its final policy's mean return, acting greedily",
     }[manifest.score]
-    if given := sum(not summary.episodes for summary in imported):
-        measure = "as imported" if given == len(manifest.entries) else f"{measure}, or as imported"
+    measure = imported.measure(runs, measure)
+    if manifest.raw:
+        return f"{size}. A run's score is {measure}. Brackets are {CONFIDENCE:.0%} t intervals."
     scale = "in each environment a random policy is 0 and the best run is 1"
     if any(fixed := [env.fixed_anchors for env in manifest.envs]):
         scale = (
@@ -62,9 +67,10 @@ def notes(runs: Runs, scores: Scores) -> list[str]:
         *_about_runs(runs),
         *_about_inputs(runs),
         *_about_instability(runs),
+        *imported.about_kinds(runs),
         *_about_old_imports(runs),
         *_about_distant_anchors(scores),
-        *_about_aggregates(runs.manifest, scores),
+        *([raw_scores.NOTE] if runs.manifest.raw else _about_aggregates(runs.manifest, scores)),
     ]
 
 
@@ -96,7 +102,7 @@ def _about_runs(runs: Runs) -> Iterator[str]:
             affected[f"Diverged, and scored on what came before (as random if nothing did): {summary.cause}."].append(
                 entry
             )
-        elif summary.training_score is None and runs.manifest.score == "training":
+        elif summary.training_score is None and runs.scored_from(summary) == "episodes":
             affected["Finished no episode within the budget, so left out."].append(entry)
         elif summary.eval_score is None and runs.manifest.score == "evaluation" and not summary.source:
             affected["Returned no policy to evaluate, so left out."].append(entry)

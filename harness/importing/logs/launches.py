@@ -1,12 +1,18 @@
-"""What RL Zoo saved of a launch, in args.yml and config.yml."""
+"""What a tool saved of how a run was launched: its environment, its seed and its hyperparameters."""
 
+import ast
+import json
 import math
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from harness.importing.imported_runs import ImportedRun
 from harness.registry.errors import InputError
 
 # These do not change what is learned. Any other argument is taken to, so that a fork's own arguments count.
@@ -17,6 +23,10 @@ _BOOKKEEPING = {
     *("track", "wandb_entity", "wandb_group", "wandb_project_name", "wandb_tags"),
     *("max_total_trials", "n_evaluations", "n_jobs", "n_startup_trials", "n_trials", "no_optim_plots"),
     *("optimization_log_path", "pruner", "sampler", "storage", "study_name"),
+    # CleanRL's, Tianshou's, Spinning Up's and RLlib's
+    *("cuda", "capture_video", "save_model", "upload_model", "hf_entity"),
+    *("logdir", "logger", "render", "resume_id", "wandb_project", "watch"),
+    *("env_fn", "logger_kwargs", "logger_config", "log_level"),
 }
 _UNSET: tuple[object, ...] = ("", "null", "false", [], {})
 # For each wrapper that repeats an action, the argument that says how often, and its default.
@@ -40,11 +50,13 @@ _TextLoader.add_multi_constructor(
 )
 
 
-class Launch:
+class ZooLaunch:
+    """RL Zoo's args.yml and config.yml."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         arguments, config = _read(folder, "args.yml"), _read(folder, "config.yml")
-        self.has_config = bool(config)
+        self.has_arguments, self.has_config = bool(arguments), bool(config)
         self.env, self.seed = str(arguments.pop("env", "")), str(arguments.pop("seed", ""))
         if isinstance(arguments.get("hyperparams"), dict):
             config = arguments.pop("hyperparams") | config
@@ -56,6 +68,13 @@ class Launch:
         self.hyperparameters = {name: _spelled(value) for name, value in (given | config).items() if name != "seed"}
         self.budget = _number(config.get("n_timesteps"))
         self._wrappers = config.get("env_wrapper", [])
+
+    def describe(self, run: ImportedRun) -> ImportedRun:
+        seed = int(self.seed) if self.seed.isdecimal() else None
+        run = replace(run, env=self.env or run.env, seed=seed, hyperparameters=self.hyperparameters)
+        if "trained_agent" in self.hyperparameters:
+            return run.noting("It continued from a trained agent, whose steps are not counted.")
+        return run
 
     @property
     def frame_skip(self) -> int:
@@ -71,6 +90,63 @@ class Launch:
                     if count is None or count < 1 or count % 1:
                         raise InputError(f"{self._folder}: the {option} of {name} is not a whole number above 0.")
                     yield int(count)
+
+
+def with_saved_arguments(run: ImportedRun, folder: Path) -> ImportedRun:
+    """Adds what the other files in a run's folder say of it."""
+    if any(folder.glob("args.yml")) or any(folder.glob("*/args.yml")):
+        return ZooLaunch(folder).describe(run)
+    if run.path.name == "progress.txt" and (arguments := _read_json(folder / "config.json")):  # Spinning Up
+        return _described(run, arguments, variant="exp_name", env="env_name")
+    if "env" in (arguments := _read_json(folder / "params.json")):  # RLlib
+        return _described(run, arguments, variant="", env="env")
+    return run
+
+
+def with_logged_arguments(run: ImportedRun, launches: list[dict[str, str]]) -> ImportedRun:
+    """Adds what a script logged to TensorBoard as text, each time that it was started."""
+    runs = []
+    for texts in launches:
+        if rows := re.findall(r"^\|(\w+)\|(.*)\|$", texts.get("hyperparameters", ""), re.MULTILINE)[1:]:  # CleanRL
+            runs.append(_described(run, dict(rows), variant="exp_name", env="env_id"))
+        elif arguments := _namespace(texts.get("args", "")):  # Tianshou's examples
+            runs.append(_described(run, arguments, variant="algo_name", env="task"))
+    if len({(one.variant, one.env, one.seed) for one in runs}) > 1:
+        raise InputError(
+            f"{run.path} holds the event files of runs with different seeds, environments or algorithms. "
+            "Give each run a folder of its own."
+        )
+    return runs[0] if runs else run
+
+
+def _described(run: ImportedRun, arguments: dict[str, Any], variant: str, env: str) -> ImportedRun:
+    """Takes the run's variant and environment from the arguments of these names."""
+    seed = _spelled(arguments.get("seed"))
+    others = {name: value for name, value in arguments.items() if name not in {*_BOOKKEEPING, variant, env, "seed"}}
+    return replace(
+        run,
+        variant=_spelled_name(arguments.get(variant)),
+        env=_spelled_name(arguments.get(env)),
+        seed=int(seed) if seed.isdecimal() else None,
+        hyperparameters={name: _spelled(value) for name, value in others.items()},
+    )
+
+
+def _namespace(text: str) -> dict[str, str]:
+    """Returns the arguments in the text of an `argparse.Namespace`, which is parsed and never run."""
+    with suppress(SyntaxError, ValueError):
+        # The text of an object, as in <class 'A'>, is no expression.
+        call = ast.parse(re.sub(r"<[^<>]*>", lambda found: repr(found[0]), text), mode="eval").body
+        if isinstance(call, ast.Call):
+            return {str(keyword.arg): ast.unparse(keyword.value).strip("'\"") for keyword in call.keywords}
+    return {}
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError):
+        raise InputError(f"{path} is not a run's arguments as JSON. Fix it, or move it away.") from None
 
 
 def _read(folder: Path, name: str) -> dict[str, Any]:
@@ -96,4 +172,10 @@ def _spelled(value: Any) -> str:
         return f"{{{', '.join(f'{name}: {_spelled(item)}' for name, item in sorted(value.items()))}}}"
     if isinstance(value, list):
         return f"[{', '.join(map(_spelled, value))}]"
-    return " ".join(value.split()) if (number := _number(value)) is None else repr(number).removesuffix(".0")
+    if (number := _number(value)) is not None and not isinstance(value, bool):
+        return repr(number).removesuffix(".0")
+    return re.sub(" at 0x[0-9a-fA-F]+", "", " ".join(str(value).split()))  # an address differs in every process
+
+
+def _spelled_name(value: Any) -> str:
+    return re.sub(r"<class '(?:.*\.)?(\w+)'>", r"\1", " ".join(value.split())) if isinstance(value, str) else ""

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.importing.sheets import read_sheet, read_text
+from harness.importing.sheets import open_text, read_columns
 from harness.registry.errors import InputError
 
 SUFFIX = "monitor.csv"
@@ -87,24 +87,25 @@ def merged(files: list[MonitorFile], notes: list[str]) -> list[tuple[int, float]
 
 def _read(path: Path, name: str) -> MonitorFile:
     try:
-        header = json.loads(read_text(path).splitlines()[0].removeprefix("#"))
+        with open_text(path) as file:
+            header = json.loads(file.readline().removeprefix("#"))
         start = float(header["t_start"])
-    except InputError:
-        raise
     except (ValueError, LookupError, TypeError):
         raise InputError(
             f'{path}, row 1: a Monitor log starts with #{{"t_start": ...}} and then r,l,t. '
             "If it was begun with override_existing=False, which writes neither line, add them."
         ) from None
-    sheet = read_sheet(path, ("r", "l", "t"), may_be_empty=True)
-    returns, lengths, times = sheet.numbers("r", "l", "t")
+    sheet = read_columns(path, ("r", "l", "t"))
+    returns, lengths, clock = sheet.numbers("r", "l", "t")
+    times = clock.tolist()
     # A Monitor that appends to a file counts time from its own start, and writes no header.
     restarts = list(itertools.accumulate(int(now < before) for before, now in itertools.pairwise(times[:1] + times)))
     if restarts and restarts[-1] > max(2, len(times) / _MIN_EPISODES_A_LAUNCH):
         raise sheet.fault(
             restarts.index(1), f"t goes back here and {restarts[-1] - 1} more times. If the rows were moved, sort by t."
         )
-    return MonitorFile(name, str(header.get("env_id")), start, returns, sheet.whole("l", lengths), times, restarts)
+    env = str(header.get("env_id"))
+    return MonitorFile(name, env, start, returns.tolist(), sheet.whole("l", lengths).tolist(), times, restarts)
 
 
 def _durations(file: MonitorFile) -> list[float]:

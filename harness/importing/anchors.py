@@ -1,0 +1,24 @@
+"""A table of the scores that count as 0 and 1."""
+
+import math
+from pathlib import Path
+
+from harness.importing.options import first_of
+from harness.importing.sheets import read_columns
+
+Anchors = dict[str, tuple[float, float | None]]
+
+
+def read_anchors(path: Path) -> Anchors:
+    sheet, anchors = read_columns(path, ("env", "random")), Anchors()
+    if not sheet.lines:
+        raise sheet.fault(None, "there are no rows below the header.")
+    randoms, *bests = sheet.numbers("random", *["best"] * bool(first_of(["best"], sheet.names)), optional=["best"])
+    for row, (env, random) in enumerate(zip(sheet.labels("env"), randoms.tolist(), strict=True)):
+        best = float(bests[0][row]) if bests else math.nan
+        if env in anchors:
+            raise sheet.fault(row, f"{env} has anchors already.")
+        if best <= random:
+            raise sheet.fault(row, f"the best score of {env} is not above the random one.")
+        anchors[env] = random, None if math.isnan(best) else best
+    return anchors

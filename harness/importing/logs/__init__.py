@@ -1,0 +1,1 @@
+"""Folders of logs, in which each run has a folder of its own."""

@@ -1,0 +1,1 @@
+"""Single files that hold the results of several runs."""
