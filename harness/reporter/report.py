@@ -35,7 +35,7 @@ from harness.store.records import Manifest
 from harness.store.results import Results, save
 
 _RUN_COLUMNS = "variant env seed status steps episodes score normalized eval_score seconds key"
-_MORE_RUN_COLUMNS = "training_score cpu_seconds cause mean_return workers mode area steps_to_threshold scored_from"
+_MORE_RUN_COLUMNS = "training_score cpu_seconds cause mean_return workers mode area steps_to_threshold"
 _FIGURES = ("curves", "curves-by-seconds", "profiles", "diagnostics")
 _STEMS = (
     verdicts.STEM,
@@ -80,8 +80,9 @@ class Report:
         table = self.scores.table
         asked = pd.Series([entry.variant for entry in self.manifest.entries]).value_counts()
         published = pd.Series(self.manifest.published, dtype=float)
+        kinds = " scored_from" * bool(self.scores.runs["scored_from"].notna().any())
         return {
-            "runs": self.scores.runs[f"{_RUN_COLUMNS} {_MORE_RUN_COLUMNS}".split()],
+            "runs": self.scores.runs[f"{_RUN_COLUMNS} {_MORE_RUN_COLUMNS}{kinds}".split()],
             "table": table.assign(missing=asked - table["runs"] - table["crashed"], published=published).reset_index(),
             "anchors": self.scores.anchors[["random", "best"]].reset_index(),
             **{section.stem: section.rows for section in self.all_sections if section.rows is not None},

@@ -46,11 +46,16 @@ class Runs:
         rows = [
             {**vars(summary), **vars(entry), "score": self._score(entry, summary), "eval_score": summary.eval_score}
             | {name: None for name in ("steps", "episodes") if summary.source and not getattr(summary, name)}
-            | {"scored_from": self.scored_from(summary)}
+            | {"scored_from": self.scored_from(summary) if self.has_logged_runs else None}
             for entry, summary in self.summaries.items()
         ]
         types = dict.fromkeys(_MEASURES, "float64") | dict.fromkeys(("steps", "episodes"), "Int64") | {"drawn": bool}
         return pd.DataFrame(rows, columns=_COLUMNS).astype(types)
+
+    @functools.cached_property
+    def has_logged_runs(self) -> bool:
+        """Returns whether any run was scored from another tool's log."""
+        return any(summary.kind for summary in self.summaries.values())
 
     def scored_from(self, summary: Summary) -> Kind:
         """Returns what a run's score is made from. Another tool's log leaves no choice."""

@@ -23,7 +23,7 @@ def _variants_by_kind(runs: Runs) -> dict[Kind, dict[str, None]]:
 
 def measure(runs: Runs, usual: str) -> str:
     """Returns what a run's score is. `usual` is what it is for a run that the harness scored."""
-    kinds = _variants_by_kind(runs) if any(summary.kind for summary in runs.summaries.values()) else {}
+    kinds = _variants_by_kind(runs) if runs.has_logged_runs else {}
     return ", or ".join(_MEASURES[kind] for kind in kinds) or usual
 
 
