@@ -62,6 +62,7 @@ from .registry.config import (
 from .registry.errors import InputError as InputError
 from .registry.experiment import Env as Env, Evaluation as Evaluation, Experiment as Experiment
 from .registry.loading import load_experiment as load_experiment
+from .registry.metrics import Metric as Metric
 from .registry.search import Choice as Choice, Discount as Discount, LearningRate as LearningRate, Range as Range
 from .registry.variants import factorial as factorial, grid as grid, leave_one_out as leave_one_out
 from .rollout.behaviour import Behaviour as Behaviour

@@ -34,13 +34,15 @@ class Frames:
     table: pd.DataFrame
     """A row for each variant, with the mean, IQM, median and optimality gap of its normalized scores, and intervals."""
     anchors: pd.DataFrame
-    """A row for each environment, with the returns that are normalized to 0 (`random`) and 1 (`best`)."""
+    """A row for each environment, with the scores that are normalized to 0 (`random`) and 1 (`best`)."""
     verdicts: pd.DataFrame
     """The comparison of each variant with the baseline. It is empty if there is nothing to compare."""
     curves: pd.DataFrame
-    """The learning curves, in the columns `variant`, `env`, `seed`, `step` and `return`."""
+    """The learning curves, in the columns `variant`, `env`, `seed`, `step` and `return`, and one for each metric."""
     notes: list[str]
     """The report's warnings, such as which trials crashed and why."""
+    metrics: pd.DataFrame | None = None
+    """The mean and interval of each metric and of the return, by variant and environment, if there are any."""
 
 
 def preset(name: str) -> Config:
@@ -156,4 +158,7 @@ def _frames(report: Report) -> Frames:
 
     tables = report.tables()
     verdicts = tables.get("verdicts", pd.DataFrame())
-    return Frames(tables["runs"], tables["table"], tables["anchors"], verdicts, report.curves, report.notes)
+    curves = report.metrics.curves() if report.metrics else report.curves
+    return Frames(
+        tables["runs"], tables["table"], tables["anchors"], verdicts, curves, report.notes, tables.get("metrics")
+    )

@@ -79,6 +79,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
             default=[],
             help="change every variant: network.hidden=32,32",
         )
+        scored = "score a key of `info`, and not the return: is_success, or cost:sum:lower"
+        sub.add_argument("--metric", metavar="KEY", help=scored)
+        beside = "show a key of `info` beside the score: cost:sum"
+        sub.add_argument("--extra-metric", metavar="KEY", action="append", help=beside)
         sub.add_argument("--jobs", metavar="N", type=_count, help="trials at a time (the cores available)")
         sub.add_argument(
             "--engine", choices=["auto", "compiled", "eager"], default="auto", help="how updates run (auto)"

@@ -84,7 +84,9 @@ def _plan(experiment: Experiment, name: str, file: ExperimentFile | None, args: 
 
     name = name if args.name is None else args.name
     Results(args.results).report_folder(name)
-    experiment = experiment.override(seeds=args.seeds, steps=args.steps, settings=args.set)
+    experiment = experiment.override(
+        seeds=args.seeds, steps=args.steps, settings=args.set, metric=args.metric, extra_metrics=args.extra_metric
+    )
     return make_plan(experiment, name, file, args.engine, overrides=args.set, device=args.device)
 
 
@@ -118,7 +120,9 @@ def _play(args: Namespace) -> bool:
 
     policy = load_policy(args.name, args.variant, args.env, args.seed, results=args.results, experiment=args.file)
     title = f"{policy.variant} on {policy.env}, seed {policy.seed}"
-    output.labelled({title: f"a mean return of {policy.evaluate(args.episodes):.6g}, acting greedily"})
+    manifest = Results(args.results).manifest(args.name)
+    score = policy.evaluate(args.episodes, manifest.metric)
+    output.labelled({title: f"a mean {manifest.measure} of {score:.6g}, acting greedily"})
     if args.video is not None:
         default = Results(args.results).folder / args.name / f"{file_name(title)}.mp4"
         total = policy.film(path := Path(args.video or default))

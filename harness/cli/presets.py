@@ -14,7 +14,7 @@ from harness.terminal import output
 from harness.trainers.presets import PRESETS
 
 _OPTIONS_OF_EXPERIMENTS = {
-    **dict.fromkeys(("envs", "variants", "seeds", "steps", "jobs", "name")),
+    **dict.fromkeys(("envs", "variants", "seeds", "steps", "jobs", "name", "metric", "extra_metric")),
     "engine": "auto",
     "device": "cpu",
 }
@@ -22,7 +22,11 @@ _OPTIONS_OF_EXPERIMENTS = {
 
 def experiment_options(args: Namespace) -> list[str]:
     """Returns the options that were given and mean nothing for a preset."""
-    return [f"--{option}" for option, default in _OPTIONS_OF_EXPERIMENTS.items() if getattr(args, option) != default]
+    return [
+        f"--{option.replace('_', '-')}"
+        for option, default in _OPTIONS_OF_EXPERIMENTS.items()
+        if getattr(args, option) != default
+    ]
 
 
 def show_preset(name: str, assignments: list[str]) -> None:

@@ -33,19 +33,18 @@ def report(args: Namespace) -> bool:
         )
     for source in sources:
         _check_score(source, results, options)
-    anchors = read_anchors(Path(args.anchors).expanduser()) if args.anchors else {}
     choose = functools.partial(_chosen, args)
     if not others and first.is_stored and not first.label and args.name in (None, first.target):
-        manifest = rescored(choose(results.manifest(first.target)), anchors, args.baseline)
+        manifest = _rescored(args, choose(results.manifest(first.target)))
         manifest = manifest.model_copy(update={"score": args.score or manifest.score})
-        if args.raw or anchors:
+        if args.raw or args.anchors:
             manifest = _anchored(manifest, results, raw=args.raw)
     else:
         stems = (source.label or _stem(source) for source in sources)
         name = as_name("+".join(dict.fromkeys(stems))) if args.name is None else args.name
         results.check_free(name, lambda manifest: bool(manifest.sources))
         manifest, summaries = assemble(results, sources, name, options, choose)
-        manifest = _anchored(rescored(manifest, anchors, args.baseline), results, raw=args.raw)
+        manifest = _anchored(_rescored(args, manifest), results, raw=args.raw)
         for summary in summaries:
             if not results.is_done(summary.key):
                 save(results.summary_path(summary.key), summary)
@@ -58,6 +57,11 @@ def report(args: Namespace) -> bool:
         except MirrorError as error:
             output.remark(f"{error}\nThe report is stored, and `harness ui` will try again.")
     return not made.scores.table["crashed"].any()
+
+
+def _rescored(args: Namespace, manifest: Manifest) -> Manifest:
+    anchors = read_anchors(Path(args.anchors).expanduser(), manifest.sign) if args.anchors else {}
+    return rescored(manifest, anchors, args.baseline)
 
 
 def _check_score(source: Source, results: Results, options: Options) -> None:

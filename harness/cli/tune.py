@@ -32,6 +32,7 @@ def tune(args: Namespace) -> bool:
     name = f"{name}-tuned" if args.name is None else args.name
     results.check_free(name, lambda manifest: bool(manifest.studies) or results.study_path(name).exists())
     overrides = {"seeds": args.test_seeds, "steps": args.steps, **narrowing(args, experiment), "settings": args.set}
+    overrides |= {"metric": args.metric, "extra_metrics": args.extra_metric}
     experiment = experiment.override(**overrides)
     experiment.with_tuned({label: {} for label in experiment.variants})  # so that a clash of labels shows now
     if (trials := args.trials * seeds * len(experiment.envs) * len(experiment.variants)) > MAX_TRIALS:
@@ -42,7 +43,7 @@ def tune(args: Namespace) -> bool:
     spaces, notes = searches_of(experiment, given, asked, is_ablation=file is not None)
     for label, search in spaces.items():
         output.remark(f"{label}: searching {', '.join(f'{path}={where}' for path, where in search.space.items())}")
-    for note in notes:
+    for note in (*plan.notes, *notes):
         output.remark(note)
 
     with open_scheduler(Context.capture(file), results, args.jobs, args.cluster) as pool:

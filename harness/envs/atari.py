@@ -120,26 +120,26 @@ class Preprocessed(gym.Wrapper[Pixels, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
         lives = self._ale.lives()
-        reward, terminated, truncated = self._play(action)
+        reward, terminated, truncated, info = self._play(action)
         # Some games show no lives for a few frames before they end.
         life_lost = 0 < self._ale.lives() < lives and not (terminated or truncated)
         if life_lost and self._serves:  # or a policy that never presses FIRE would wait for ever
-            more, terminated, truncated = self._play(1)
+            more, terminated, truncated, info = self._play(1)
             reward += more
         self._stack = np.concatenate([self._stack[1:], self._frame()[None]])
-        return self._stack, reward, terminated, truncated, {"life_lost": life_lost}
+        return self._stack, reward, terminated, truncated, info | {"life_lost": life_lost}
 
-    def _play(self, action: Any) -> tuple[float, bool, bool]:
+    def _play(self, action: Any) -> tuple[float, bool, bool, dict[str, Any]]:
         total = 0.0
         for frame in range(_REPEAT):
-            _, reward, terminated, truncated, _ = self.env.step(action)
+            _, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
             if terminated or truncated:
                 self._screens[:] = self._ale.getScreenGrayscale()
                 break
             if frame >= _REPEAT - 2:
                 self._ale.getScreenGrayscale(self._screens[frame % 2])
-        return total, terminated, truncated
+        return total, terminated, truncated, info
 
     def _frame(self) -> Any:
         """The brighter of the last two screens at each pixel, since sprites flicker."""

@@ -56,7 +56,7 @@ def native_step(task: Task) -> Native | None:
     stock = getattr(spec.entry_point, "__module__", "").startswith("gymnasium.envs.")
     if step is None or not stock or task.options or task.wrapper or spec.kwargs or spec.additional_wrappers:
         return None
-    if task.spaces.mask_source:  # from a patch on the stock class; a native step gives none
+    if task.spaces.mask_source or task.metrics:  # a native step gives no mask and no `info`
         return None
     if spec.max_episode_steps is None or (spec.id in MUJOCO_STEPS and not link_mujoco()):
         return None

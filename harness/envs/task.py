@@ -30,6 +30,7 @@ from harness.registry.dependencies.users_code import UsersCode, imported_later, 
 from harness.registry.errors import InputError, explain, unknown
 from harness.registry.experiment import Env
 from harness.registry.fingerprint import fingerprint, is_users, package_version
+from harness.registry.metrics import Recorded
 from harness.registry.settings import stall_seconds
 
 _SIMULATORS = {"mujoco", "Box2D", "ale_py", "pybullet", "dm_control"}
@@ -60,6 +61,8 @@ class Task:
     """The number of the actor that trains on it, and so updates the statistics. For any other use they are frozen."""
     module: str = ""
     """The module that was named before its id, as in "module:Id"."""
+    metrics: Recorded = ()
+    """What is recorded from each episode's `info`."""
 
     def make(self, num_envs: int = 1) -> gym.Env[Any, Any]:
         try:
@@ -74,11 +77,19 @@ class Task:
                 f"The VectorEnv has {size} sub-environments, and the algorithm has {num_envs} "
                 f"actor{'s' * (num_envs > 1)} to play them. Let the function that makes it take `num_envs`."
             )
+        if isinstance(env, FirstSubEnv):
+            env.metric_keys = {key for key, _ in self.metrics}
         if self.statistics and self.actor is None:
             self.statistics.freeze(env)
         elif self.statistics and self.actor is not None:
             self.statistics.follow(env, self.actor)
         return env
+
+    def recording(self, metrics: Recorded) -> "Task":
+        """Returns the task with these metrics, which are then in the keys of its trials and its anchor."""
+        if not metrics:
+            return self
+        return replace(self, metrics=metrics, identity=self.identity | {"metrics": [list(pair) for pair in metrics]})
 
     def with_new_statistics(self) -> "Task":
         return replace(self, statistics=WrapperStatistics(self.normalizer_shapes)) if self.normalizer_shapes else self

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -10,12 +10,13 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
+from harness.envs.vector_metrics import VectorMetrics
 from harness.envs.wrapper_statistics import layers
 from harness.registry.errors import InputError
 
 Vector = VectorEnv[Any, Any, Any]
 Observed = tuple[Any, dict[str, Any]]
-"""One sub-environment's observation, and an info that holds its action mask if it has one."""
+"""One sub-environment's observation, and an info that holds its action mask and its metrics, if it has any."""
 
 
 class SubStep(NamedTuple):
@@ -31,8 +32,9 @@ class SubStep(NamedTuple):
 
 
 class SubEnvs:
-    def __init__(self, vector: Vector) -> None:
+    def __init__(self, vector: Vector, metric_keys: Collection[str] = ()) -> None:
         self.vector, self._core = vector, vector.unwrapped
+        self._metrics = VectorMetrics(self._core, metric_keys) if metric_keys else None
         mode = getattr(self._core, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         if mode is None:
             raise InputError('it is a VectorEnv that does not say how it resets. Set `metadata["autoreset_mode"]`.')
@@ -69,6 +71,8 @@ class SubEnvs:
         observations, rewards, terminated, truncated, info = vector.step(batch)
         reached: list[Any] = self._split(observations, info)
         ended, restarts = np.logical_or(terminated, truncated), list[Any]([None] * vector.num_envs)
+        # Read before any reset, which may write into the same arrays.
+        metrics = self._metrics.split(info, ended & (self._mode == AutoresetMode.SAME_STEP)) if self._metrics else []
         if self._mode == AutoresetMode.SAME_STEP:
             for number in np.flatnonzero(ended).tolist():
                 last = self._last_observation(info, number), _mask_in(info.get("final_info", {}), number)
@@ -80,6 +84,8 @@ class SubEnvs:
         elif ended.any():
             starts = self._split(*vector.reset(options={"reset_mask": ended.copy()}))
             restarts = [start if has_ended else None for start, has_ended in zip(starts, ended, strict=True)]
+        for number, own in enumerate(metrics):
+            reached[number] = reached[number] and (reached[number][0], own | reached[number][1])
         flags = (np.asarray(one, bool).tolist() for one in (terminated, truncated))
         return list(map(SubStep, reached, np.asarray(rewards, float).reshape(len(reached)).tolist(), *flags, restarts))
 
@@ -103,10 +109,12 @@ class FirstSubEnv(gym.Env[Any, Any]):
     def __init__(self, vector: Vector) -> None:
         self.vector, self.metadata, self.render_mode = vector, vector.metadata, vector.render_mode
         self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
+        self.metric_keys: Collection[str] = ()
+        """The keys of `info` whose values its steps pass on."""
 
     @functools.cached_property
     def sub_envs(self) -> SubEnvs:
-        return SubEnvs(self.vector)
+        return SubEnvs(self.vector, self.metric_keys)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Observed:
         return self.sub_envs.reset(None if seed is None else [seed] * self.vector.num_envs)[0]

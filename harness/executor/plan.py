@@ -14,6 +14,7 @@ from harness.executor.jobs.anchors import AnchorJob
 from harness.executor.jobs.trainers import TrainerJob
 from harness.executor.jobs.trials import TrialJob
 from harness.executor.local.machine import gigabytes
+from harness.executor.metric_checks import with_metrics
 from harness.registry.config import Config
 from harness.registry.dependencies.config_code import ConfigCode
 from harness.registry.dependencies.surroundings import Surroundings
@@ -83,13 +84,15 @@ def make_plan(
             raise unknown(kind, choice, known)
     for variable in VARIABLES:
         seconds_from(variable)
-    trials, anchors, entries, envs, programs = {}, {}, [], [], Programs()
+    trials, anchors, entries, envs, notes, programs = {}, {}, [], [], [], Programs()
     surroundings = Surroundings.of(files_of(experiment))
     # All code is hashed before any agent is built, which runs the user's code and may change its variables.
     tasks = [resolve(env, surroundings) for env in experiment.envs]
     configs = [experiment.configs_on(env) for env in experiment.envs]
     code = ConfigCode([config for some in configs for config in some.values()], surroundings.dependencies.home)
-    for env, task, variants in zip(experiment.envs, tasks, configs, strict=True):
+    for env, plain, variants in zip(experiment.envs, tasks, configs, strict=True):
+        task, warnings = with_metrics(plain, env, experiment)
+        notes += warnings
         steps = env.steps or experiment.steps
         anchor = AnchorJob(task, f"random policy on {env.name}")
         if not env.anchors:
@@ -116,6 +119,8 @@ def make_plan(
         name=name,
         question=file.question if file else "",
         score=experiment.score,
+        metric=experiment.metric,
+        extra_metrics=list(experiment.extra_metrics),
         baseline=experiment.baseline_label,
         variants=describe_variants(experiment),
         published=experiment.published,
@@ -128,7 +133,7 @@ def make_plan(
         entries=entries,
     )
     slow = engine == "auto" and not find_compiler() and any(env.steps >= COMPILE_FROM_STEPS for env in envs)
-    notes = ["There is no C++ compiler, so updates run on the eager engine, about ten times slower."] if slow else []
+    notes += ["There is no C++ compiler, so updates run on the eager engine, about ten times slower."] if slow else []
     file = file or next(reversed(files_of(experiment)), None)
     return Plan(manifest, trials, anchors, file, notes, surroundings.dependencies.home)
 

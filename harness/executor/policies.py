@@ -17,14 +17,16 @@ from harness.executor.recorded import chosen, defining_file, task_today, trial_t
 from harness.nn.optimizers import flatten_weights
 from harness.registry.errors import InputError
 from harness.registry.experiment import Experiment
+from harness.registry.metrics import Metric, as_metric, recorded
 from harness.registry.trial import Trial
 from harness.rollout.actor import Actor
 from harness.rollout.inference import Inference, empty_rollout
+from harness.store.metrics import explain_lack, mean, tally
 from harness.store.records import Entry, Summary
 from harness.store.results import Results
 from harness.training.algorithm import Agent, Algorithm
 from harness.training.context import Context
-from harness.training.evaluation import Evaluator
+from harness.training.evaluation import Evaluated, Evaluator
 from harness.training.generators import global_generators
 from harness.training.history import History
 
@@ -79,21 +81,30 @@ class TrainedPolicy:
         """Returns a new environment like the one that it was evaluated in."""
         return self._task.make()
 
-    def evaluate(self, episodes: int | None = None) -> float:
-        """Returns the mean return, by default of the episodes of the trial's own `eval_score`."""
+    def evaluate(self, episodes: int | None = None, metric: Metric | str | None = None) -> float:
+        """Returns the mean return, or a metric's mean, by default of the episodes of the trial's own `eval_score`."""
+        if metric is not None:
+            return self._mean_of(as_metric(metric), episodes)
         native = native_step(self._task)
-        return self._play(self._task, episodes, native if native and agrees(native, self._task) else None)
+        return self._play(self._task, episodes, native if native and agrees(native, self._task) else None).mean_return
 
     def film(self, path: Path | str) -> float:
         """Writes a video of the first of those episodes, and returns its return."""
         with filmed(self._task, Path(path).expanduser()) as task:
-            return self._play(task, 1, None)
+            return self._play(task, 1, None).mean_return
 
-    def _play(self, task: Task, episodes: int | None, native: Any) -> float:
+    def _mean_of(self, metric: Metric, episodes: int | None) -> float:
+        readings = self._play(self._task.recording(recorded([metric])), episodes, None).metrics
+        given = tally([reading.values[0] for reading in readings])
+        if (value := mean(metric, given)) is None:
+            raise InputError(explain_lack(metric, "The policy", given, {k for one in readings for k in one.info_keys}))
+        return value
+
+    def _play(self, task: Task, episodes: int | None, native: Any) -> Evaluated:
         plan = self._trial.evaluation if episodes is None else self._trial.evaluation.replace(episodes=episodes)
         # On the trial's own engine, so that rounding leads to the same score.
         context = Context(self._trial, task, self.agent, native, History(self._trial.steps))
-        return Evaluator(context).score(plan)[0]
+        return Evaluator(context).score(plan)
 
 
 def stored_policy(

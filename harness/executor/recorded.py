@@ -48,7 +48,7 @@ def task_today(name: str, identity: dict[str, Any], experiment: Experiment | Non
         raise InputError(f"{error} If your own code registers it, give that file with --file.") from None
     if env is None and task.identity["code"] != identity["code"] and task.identity["versions"] == identity["versions"]:
         raise InputError(f"{name} had other options or code in this trial. {NEEDS_FILE}")
-    return task
+    return task.recording(tuple((key, reduce) for key, reduce in identity.get("metrics", ())))
 
 
 def trial_today(entry: Entry, summary: Summary, task: Task, experiment: Experiment | None) -> Trial:

@@ -85,6 +85,8 @@ def why_stale(before: Summary, job: TrialJob) -> str:
         * ("wrapper statistics" in new_env.keys() - old_env.keys()),
         *[f"its actions were {'masked' if 'action masks' in old_env else 'not masked'}"]
         * (("action masks" in old_env) != ("action masks" in new_env)),
+        *["it recorded other metrics" if "metrics" in old_env else "it recorded no metrics"]
+        * (old_env.get("metrics") != new_env.get("metrics")),
     ]
     if not reasons and old_env != new_env:
         reasons = ["its environment has other options, wrappers or code"]

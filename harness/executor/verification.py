@@ -23,9 +23,11 @@ class Check:
 
     def mismatches(self, again: Summary) -> list[str]:
         before = self.recorded
-        found = _changes(*({name: getattr(one, name) for name in _FINDINGS} for one in (before, again)))
+        found = list(_changes(*({name: getattr(one, name) for name in _FINDINGS} for one in (before, again))))
         unseen = before.outcome not in (None, again.outcome) or before.evaluations != again.evaluations
-        return list(found) or ["the scores agree, but the weights, the episodes or the evaluations do not"] * unseen
+        if not found and before.metrics != again.metrics:
+            return ["the returns agree, but the metrics do not"]
+        return found or ["the scores agree, but the weights, the episodes or the evaluations do not"] * unseen
 
     def known_cause(self, again: Summary) -> str | None:
         """Returns why the trial is not expected to repeat, if it was recorded with another version of the numerics."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from harness.importing import cautions
 from harness.importing.imported_runs import ImportedRun
+from harness.importing.metrics import common_metrics
 from harness.importing.options import Options
 from harness.importing.pooling import relabelled, split_unlike_runs
 from harness.importing.sources import Reading, holds_results, read_source, with_seeds
@@ -74,6 +75,7 @@ def assemble(
     if len(sources) == 1 and sources[0].is_stored:
         changes = {"name": name, "sources": listed, "score": options.score or parts[0].score}
         return choose(parts[0].model_copy(update=changes)), []
+    parts, about_metrics = common_metrics(parts)
     keys = {entry.key for part in parts for entry in part.entries}
     known = {key: summary for key in keys if (summary := new.get(key) or results.summary(key))}
     names = [source.name for source in sources]
@@ -85,7 +87,7 @@ def assemble(
     entries = _each_once(sources, parts)
     columns = _columns(list(envs), entries)
     by_evaluation = [part.score == "evaluation" for part in parts]
-    notes = [note for part in parts for note in part.notes] + list(cautions.about_sources(parts))
+    notes = [note for part in parts for note in part.notes] + [*cautions.about_sources(parts), *about_metrics]
     if not (options.score or all(by_evaluation)) and any(not p.sources and p.score == "evaluation" for p in parts):
         notes.append("Not every source is scored by evaluation, so the runs that were trained here are not either.")
     notes += [f"Runs on {old} are scored as {new}, which is another version." for old, new in columns.items()]
@@ -95,6 +97,8 @@ def assemble(
         sources=listed,
         score=options.score or ("evaluation" if all(by_evaluation) else "training"),
         raw=all(part.raw for part in parts),
+        metric=parts[0].metric,
+        extra_metrics=parts[0].extra_metrics,
         baseline=parts[0].baseline,
         variants={label: "" for part in parts for label in part.variants} | parts[0].variants,
         published={},

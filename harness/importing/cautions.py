@@ -16,7 +16,7 @@ def about_sources(parts: list[Manifest]) -> Iterator[str]:
             yield f"The variants of {part.name} ran with {change}, whatever their labels say."
         for env in part.envs:
             if env.anchor and anchors.setdefault(env.name, env.anchor) != env.anchor:
-                yield f"{env.name} differs between the sources in its options, its code or its packages' versions."
+                yield f"{env.name} differs between the sources in its options, code, metrics or packages' versions."
 
 
 def about_common_envs(manifest: Manifest) -> Iterator[str]:

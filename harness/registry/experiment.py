@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, InstanceOf, field_validator, model_validator
+from pydantic import BeforeValidator, Field, InstanceOf, field_validator, model_validator
 
 from harness.registry.config import Config, Count, Validated
 from harness.registry.errors import InputError, unknown
+from harness.registry.metrics import Metric, as_metric
 from harness.registry.notation import parse_assignments
 
 MAX_TRIALS = 100_000
@@ -42,8 +43,6 @@ class Env(Validated):
         named = source.func if isinstance(source, functools.partial) else source
         fields.setdefault("name", getattr(named, "__name__", named))
         super().__init__(source=source, **fields)
-        if self.anchors and self.anchors[0] >= self.anchors[1]:
-            raise InputError(f"The anchors of {self.name} are the scores for 0 and for 1, so the first is the lower.")
 
 
 class Evaluation(Config):
@@ -75,6 +74,10 @@ class Experiment(Validated):
     """The label of the variant that the others are compared with, by default the first."""
     score: Literal["training", "evaluation"] = "training"
     """Whether a run's score is the mean return of its last 100 training episodes, or of its final evaluation."""
+    metric: Annotated[Metric | None, BeforeValidator(as_metric)] = None
+    """A key of `info` to score in place of the return: its name, such as "is_success", or a `Metric`."""
+    extra_metrics: tuple[Metric, ...] = ()
+    """Further keys of `info`, such as a cost, which get columns and curves beside the score."""
     evaluation: Evaluation = Evaluation()
     """How and when the greedy policy is evaluated."""
     published: dict[str, float] = {}
@@ -91,6 +94,25 @@ class Experiment(Validated):
     def _wrap_envs(cls, envs: Any) -> Any:
         listed = envs if isinstance(envs, list | tuple) else [envs]
         return [env if isinstance(env, Env) else Env(env) for env in listed]
+
+    @field_validator("extra_metrics", mode="before")
+    @classmethod
+    def _parse_metrics(cls, metrics: Any) -> Any:
+        return [as_metric(metric) for metric in (metrics if isinstance(metrics, list | tuple) else [metrics])]
+
+    @model_validator(mode="after")
+    def _check_scoring(self) -> Self:
+        for title, count in Counter(metric.title for metric in self.metrics).items():
+            if count > 1:
+                raise InputError(f"The metric {title!r} is listed twice.")
+        sign = self.metric.sign if self.metric else 1
+        for env in self.envs:
+            if env.anchors and sign * env.anchors[0] >= sign * env.anchors[1]:
+                raise InputError(
+                    f"The anchors of {env.name} are the scores for 0 and for 1, so the first is the "
+                    + ("lower." if sign > 0 else "higher where lower is better.")
+                )
+        return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -113,6 +135,11 @@ class Experiment(Validated):
     def baseline_label(self) -> str:
         """The label of the baseline, whether or not `baseline` was given."""
         return next(iter(self.variants)) if self.baseline is None else self.baseline
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """Every metric that its trials record, with the scored one first."""
+        return [*filter(None, [self.metric]), *self.extra_metrics]
 
     def config(self, label: str, env: Env) -> Config:
         """Returns a variant's config as it runs in this environment."""
@@ -137,11 +164,17 @@ class Experiment(Validated):
         envs: Sequence[str] | None = None,
         variants: Sequence[str] | None = None,
         settings: Mapping[str, Any] | list[str] | None = None,
+        metric: Metric | str | None = None,
+        extra_metrics: Sequence[Metric | str] | None = None,
     ) -> "Experiment":
         """Returns the experiment as the command line's options change it.
 
-        `settings` changes every variant, after each environment's own `settings`.
+        `settings` changes every variant, after each environment's own `settings`. `metric` is scored from now on,
+        with the experiment's own metrics and `extra_metrics` beside it.
         """
+        if metric is not None or extra_metrics:
+            rescored = self._with_metrics(self.metric if metric is None else as_metric(metric), extra_metrics or ())
+            return rescored.override(seeds=seeds, steps=steps, envs=envs, variants=variants, settings=settings)
         settings = parse_assignments(settings) if isinstance(settings, list) else settings
         for label in variants or ():
             if label not in self.variants:
@@ -160,11 +193,23 @@ class Experiment(Validated):
             seeds=seeds or self.seeds,
             baseline=self.baseline if self.baseline in labels else None,
             score=self.score,
+            metric=self.metric,
+            extra_metrics=self.extra_metrics,
             evaluation=self.evaluation,
             count_wins=self.count_wins,
             threshold=self.threshold,
             published={label: score for label, score in self.published.items() if label in labels},
         )
+
+    def _with_metrics(self, scored: Metric | None, extra: Sequence[Metric | str]) -> "Experiment":
+        others = {metric.column: metric for metric in (*self.metrics, *map(as_metric, extra))}
+        beside = [metric for metric in others.values() if not scored or metric.column != scored.column]
+        fields = dict(self) | {"metric": scored, "extra_metrics": beside}
+        if scored and not (self.metric and (scored.column, scored.better) == (self.metric.column, self.metric.better)):
+            # These numbers are of what was scored before.
+            envs = [env.model_copy(update={"anchors": None, "reference": None}) for env in self.envs]
+            fields |= {"envs": envs, "published": {}}
+        return self._derived(**fields)
 
     def with_tuned(self, changes: Mapping[str, Mapping[str, Any]]) -> "Experiment":
         """Returns the experiment with these variants changed, and each also as it was, under "LABEL, untuned".

@@ -28,6 +28,7 @@ from harness.reporter.sections import (
 )
 from harness.reporter.sections.measurements import PREFIX, present
 from harness.reporter.sections.methods import methods
+from harness.reporter.sections.metrics import PREFIX as METRIC_PREFIX, STEM as METRICS_STEM, Metrics
 from harness.reporter.sections.notes import method, notes
 from harness.reporter.sections.section import Section
 from harness.reporter.stats.scores import Scores, score
@@ -45,8 +46,9 @@ _STEMS = (
     *speed_up.STEMS,
     robustness.STEM,
     wins.STEM,
+    METRICS_STEM,
 )
-_SOME_REPORTS_HAVE = (PREFIX, *(f"{stem}." for stem in (*_STEMS, *_FIGURES, *studies.STEMS)))
+_SOME_REPORTS_HAVE = (PREFIX, METRIC_PREFIX, *(f"{stem}." for stem in (*_STEMS, *_FIGURES, *studies.STEMS)))
 _DIAGNOSED_ENVS, _ENVS_OF_RUNS_IN_TERMINAL = 4, 3
 
 
@@ -66,6 +68,7 @@ class Report:
     """These sections go into the files, and are too long for a terminal."""
     methods: str
     folder: Path
+    metrics: Metrics | None = None
 
     @property
     def answer(self) -> list[str]:
@@ -81,8 +84,9 @@ class Report:
         asked = pd.Series([entry.variant for entry in self.manifest.entries]).value_counts()
         published = pd.Series(self.manifest.published, dtype=float)
         kinds = " scored_from" * bool(self.scores.runs["scored_from"].notna().any())
+        runs = self.scores.runs[f"{_RUN_COLUMNS} {_MORE_RUN_COLUMNS}{kinds}".split()]
         return {
-            "runs": self.scores.runs[f"{_RUN_COLUMNS} {_MORE_RUN_COLUMNS}{kinds}".split()],
+            "runs": self.metrics.with_columns(runs) if self.metrics else runs,
             "table": table.assign(missing=asked - table["runs"] - table["crashed"], published=published).reset_index(),
             "anchors": self.scores.anchors[["random", "best"]].reset_index(),
             **{section.stem: section.rows for section in self.all_sections if section.rows is not None},
@@ -93,7 +97,7 @@ def build_report(results: Results, runs: Runs) -> Report:
     manifest, curves = runs.manifest, runs.curves()
     best = {env.name: env.fixed_anchors[1] for env in manifest.envs if env.fixed_anchors}
     anchors = ({}, {}) if manifest.raw else (runs.random, best)
-    scores = score(runs.frame(), list(manifest.variants), [env.name for env in manifest.envs], *anchors)
+    scores = score(runs.frame(), list(manifest.variants), [env.name for env in manifest.envs], *anchors, manifest.sign)
     scores = replace(scores, runs=other_scores.curve_scores(curves, scores, manifest.threshold))
     sections = [effects.effects(scores), *speed_up.sections(runs), wins.wins(runs), robustness.robustness(runs, scores)]
     measured = [present(title, rows) for title, rows in runs.measurements().items()]
@@ -101,7 +105,10 @@ def build_report(results: Results, runs: Runs) -> Report:
     sections += [*studies.studies(manifest.studies), *([] if manifest.studies else measured)]
     (sections if len(manifest.envs) <= _ENVS_OF_RUNS_IN_TERMINAL else details).append(each_run.each_run(scores))
     if manifest.raw:
-        sections, details = [raw_scores.differences(scores, manifest.baseline), *sections], []
+        sections, details = [raw_scores.differences(scores, manifest.baseline, manifest.sign), *sections], []
+    if metrics := Metrics(runs) if manifest.metrics else None:
+        sections.insert(0, metrics.section())
+        details[:0] = metrics.figures()
     paired = bool(scores.samples) and all(own.by_seed for own in scores.samples.values())
     damage = [f"{path} is damaged, and was taken as missing." for path in sorted(results.damaged)]
     return Report(
@@ -117,6 +124,7 @@ def build_report(results: Results, runs: Runs) -> Report:
         [*filter(None, details), *(measured if manifest.studies else [])],
         methods(runs, scores),
         results.folder / manifest.name,
+        metrics,
     )
 
 
@@ -141,13 +149,9 @@ def write_report(results: Results, experiment: str | Manifest) -> Report:
 
 
 def _figures(runs: Runs, report: Report) -> Iterator[Images]:
-    curves = report.curves
-    own = [one for one in runs.summaries.values() if not one.kind]
-    if runs.manifest.score == "evaluation" and own and all(len(one.evaluations) < 2 for one in own):
-        runs = replace(runs, manifest=runs.manifest.model_copy(update={"score": "training"}))  # a point is no curve
-        curves = runs.curves()
+    runs = runs.for_curves()
     measure = imported.curve_label(runs)
-    yield learning_curves(curves, report.scores, measure)
+    yield learning_curves(runs.curves(), report.scores, measure)
     yield learning_curves(runs.curves_by_seconds(), report.scores, measure, "seconds")
     yield profiles(report.scores)
     yield diagnostic_curves(runs.diagnostics(MAX_VARIANTS, _DIAGNOSED_ENVS), report.scores)

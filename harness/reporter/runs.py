@@ -3,13 +3,15 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from harness.store.records import Entry, Kind, Manifest, Summary
+from harness.registry.metrics import Metric
+from harness.store import metrics
+from harness.store.records import Anchor, Entry, Kind, Manifest, Summary
 from harness.store.results import Results
 
 RUN = ["variant", "env", "seed"]
@@ -28,18 +30,50 @@ def seconds_at(steps: Any, summary: Summary) -> Any:
 class Runs:
     manifest: Manifest
     summaries: dict[Entry, Summary]
-    """The summary of each trial that has one."""
+    """The summary of each trial that has one. Where a metric is scored, its values stand in place of the returns."""
     random: dict[str, float]
     """A random policy's score in each environment where it is known."""
+    stored: dict[Entry, Summary] = field(default_factory=dict)
+    """The summaries as they are on disk."""
+    anchors: dict[str, Anchor] = field(default_factory=dict)
 
     @classmethod
     def load(cls, results: Results, experiment: str | Manifest) -> "Runs":
         manifest = results.manifest(experiment) if isinstance(experiment, str) else experiment
         summaries = {entry: summary for entry in manifest.entries if (summary := results.summary(entry.key))}
-        random = {env.name: anchor.mean for env in manifest.envs if (anchor := results.anchor(env.anchor))}
+        anchors = {env.name: anchor for env in manifest.envs if (anchor := results.anchor(env.anchor))}
+        return cls(manifest, {}, {}, summaries, anchors).scored_by(manifest.metric)
+
+    def scored_by(self, metric: Metric | None) -> "Runs":
+        """Returns the same runs scored by this metric, or by their return."""
+        manifest, summaries = self.manifest.scored_by(metric), self.stored
+        random = {env: anchor.mean for env, anchor in self.anchors.items()}
+        if metric:
+            covered = {env: metrics.coverage(metric, records) for env, records in self.records_by_env().items()}
+            envs = {env for env, tally in covered.items() if metrics.can_be_scored(metric, tally)}
+            summaries = {
+                entry: metrics.in_place_of_return(metric, summary, is_scored=entry.env in envs)
+                for entry, summary in self.stored.items()
+            }
+            means = {env: metrics.random_mean(metric, anchor) for env, anchor in self.anchors.items() if env in envs}
+            random = {env: mean for env, mean in means.items() if mean is not None}
         random |= {env.name: env.given_random for env in manifest.envs if env.given_random is not None}
         random |= {env.name: env.fixed_anchors[0] for env in manifest.envs if env.fixed_anchors}
-        return cls(manifest, summaries, random)
+        return replace(self, manifest=manifest, summaries=summaries, random=random)
+
+    def records_by_env(self) -> dict[str, list[Summary | Anchor]]:
+        """Returns each environment's stored summaries and its anchor, with a trial that variants share once."""
+        records: dict[str, dict[str, Summary | Anchor]] = {env.name: {} for env in self.manifest.envs}
+        for env, record in (*((entry.env, summary) for entry, summary in self.stored.items()), *self.anchors.items()):
+            records[env][record.key] = record
+        return {env: list(own.values()) for env, own in records.items()}
+
+    def for_curves(self) -> "Runs":
+        """Returns the runs scored by training if none has several evaluations, since a point is no curve."""
+        own = [one for one in self.summaries.values() if not one.kind]
+        if self.manifest.score == "evaluation" and own and all(len(one.evaluations) < 2 for one in own):
+            return replace(self, manifest=self.manifest.model_copy(update={"score": "training"}))
+        return self
 
     def frame(self) -> pd.DataFrame:
         """Returns a row for each trial that has a record. `drawn` is whether its seed drew a hyperparameter."""
@@ -68,7 +102,7 @@ class Runs:
         return self.random.get(entry.env) if score is None and summary.status == "diverged" else score
 
     def curves(self) -> pd.DataFrame:
-        """Returns the scored return by step.
+        """Returns what is scored by step, in the column `return`.
 
         A diverged run keeps its last value, or a mean would be of survivors alone.
         """

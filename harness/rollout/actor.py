@@ -4,10 +4,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from harness.envs.episode_metrics import EpisodeMetrics
 from harness.envs.native import Native
 from harness.envs.simulation import Doubles, Simulation
 from harness.envs.spaces import Spaces
 from harness.registry.errors import InputError
+from harness.registry.metrics import Recorded
 from harness.rollout import native_loop
 from harness.rollout.behaviour import Behaviour
 from harness.rollout.inference import Inference
@@ -26,6 +28,7 @@ class Actor:
         rollout: Rollout,
         rng: np.random.Generator,
         native: tuple[Native, Simulation] | None = None,
+        metrics: Recorded = (),
     ) -> None:
         """`slot` is its place in the inference's batch."""
         self._spaces, self._inference, self.rng, self._native = spaces, inference, rng, native
@@ -35,6 +38,7 @@ class Actor:
         self.env_action = np.zeros(spaces.action_width, np.float32)
         """The latest action, fitted to the environment's bounds."""
         self._episode = np.zeros(3)
+        self.metrics = EpisodeMetrics(metrics) if metrics else None
         self._behaviour = inference.behaviour if isinstance(inference.behaviour, Behaviour) else None
         self._new_state()
 
@@ -70,6 +74,8 @@ class Actor:
 
     def start_episode(self, observation: Any) -> None:
         self.observation[:], self.hidden[:], self._episode[:] = observation, 0, (0, 0, 1)
+        if self.metrics:
+            self.metrics.reset()
 
     def start_sequence(self) -> None:
         """Comes before transitions that do not follow the ones before them in the rollout."""
@@ -102,7 +108,9 @@ class Actor:
         """Returns the episode that the step in this row has ended, or raises the fault that has."""
         if outcome != native_loop.EPISODE_ENDED:
             self.raise_fault(row, outcome)
-        return Episode(end, self.episode_return, int(self._episode[1]))
+        return Episode(
+            end, self.episode_return, int(self._episode[1]), self.metrics.reading() if self.metrics else None
+        )
 
     def raise_fault(self, row: int, outcome: int) -> NoReturn:
         if outcome == native_loop.BAD_OUTPUT:
@@ -117,11 +125,14 @@ class Actor:
 
     def state_dict(self) -> dict[str, Any]:
         arrays = {"observation": self.observation, "hidden": self.hidden, "episode": self._episode}
-        return arrays | {"rng": self.rng.bit_generator.state}
+        metrics = {"metrics": self.metrics.state_dict()} if self.metrics else {}
+        return arrays | metrics | {"rng": self.rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.observation[:], self.hidden[:], self._episode[:] = state["observation"], state["hidden"], state["episode"]
         self.rng.bit_generator.state = state["rng"]
+        if self.metrics:
+            self.metrics.load_state_dict(state["metrics"])
 
 
 def _as_arrays(rollout: Rollout) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

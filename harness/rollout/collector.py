@@ -60,7 +60,9 @@ class Collector:
             self._simulations = [(native, native.attach(env)) if native else None for env in self._envs]
             self._restorable = [RestorableEnv(env, task.spaces) for env in self._envs]
             self.actors = [
-                Actor(task.spaces, inference, number % inference.batch_size, rollout, stream.rng, simulation)
+                Actor(
+                    task.spaces, inference, number % inference.batch_size, rollout, stream.rng, simulation, task.metrics
+                )
                 for number, (stream, simulation) in enumerate(zip(streams, self._simulations, strict=True))
             ]
             self.close = opened.pop_all().close
@@ -138,6 +140,8 @@ class Collector:
             self._note(action_masks.IGNORED)
         observation, reward, terminated, truncated, info = self._restorable[number].step(actor.env_action)
         observation = spaces.encode(observation, spaces.action_mask(self._envs[number], info, terminated, truncated))
+        if actor.metrics:
+            actor.metrics.add(info)
         outcome = actor.record(row, observation, reward, terminated, truncated)
         if spaces.image and info.get("life_lost"):  # the learner's episode ends, and the game goes on
             self.rollout.terminated[row], self.rollout.truncated[row], self.rollout.cut[row] = 1, 0, 1

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from harness.envs.episode_metrics import Reading
 from harness.envs.spaces import Spaces
 from harness.process.children import TrialSignal
 from harness.rollout.columns import map_columns
@@ -78,3 +79,4 @@ class Episode(NamedTuple):
     """The row or step after its last."""
     total_reward: float
     length: int
+    metrics: Reading | None = None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from harness.envs import action_masks
-from harness.envs.spaces import Spaces
+from harness.envs.task import Task
 from harness.envs.vector import FirstSubEnv, Observed
 from harness.process import heartbeat
 from harness.rollout import native_loop
@@ -25,16 +25,20 @@ class VectorCollector:
     def __init__(
         self,
         env: FirstSubEnv,
-        spaces: Spaces,
+        task: Task,
         inference: Inference,
         size: int,
         streams: Sequence[Stream],
         note: Callable[[str], None],
     ) -> None:
+        spaces = task.spaces
         self._env, self._spaces, self._inference, self._note, self._spare_row = env, spaces, inference, note, size
         rows = empty_rollout(inference.behaviour, spaces, size + 1)
         self.rollout: Rollout = rows.head(size)
-        self._actors = [Actor(spaces, inference, slot, rows, stream.rng) for slot, stream in enumerate(streams)]
+        self._actors = [
+            Actor(spaces, inference, slot, rows, stream.rng, metrics=task.metrics)
+            for slot, stream in enumerate(streams)
+        ]
 
     def reset(self, seeds: Sequence[int]) -> None:
         for actor, start in zip(self._actors, self._env.sub_envs.reset(seeds), strict=True):
@@ -52,6 +56,8 @@ class VectorCollector:
                 actor, row = actors[number], rows[number]
                 if step.reached:
                     steps, counts[number] = steps + 1, counts[number] + 1
+                    if actor.metrics:
+                        actor.metrics.add(step.reached[1])
                     if outcome := actor.record(row, self._encode(step.reached, *step[2:4]), *step[1:4]):
                         episodes.append(actor.episode(steps, row, outcome))
                 if step.restart:

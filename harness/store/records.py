@@ -1,8 +1,10 @@
 """What is stored as JSON. docs/records.md describes it; a change of meaning needs a new format and a migration."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from harness.registry.metrics import Metric
 
 FORMAT = 1
 NUMERICS_VERSION = 2
@@ -16,6 +18,31 @@ Kind = Literal["episodes", "means", "evaluations", "scores"]
 """What another tool's values are: training episodes, means of those, evaluations, or final scores."""
 Key = Annotated[str, Field(pattern=r"^[\w-]*$")]
 """A key is part of a path, and so holds no separator."""
+_IF_ANY = Field(exclude_if=lambda value: not value)
+"""It keeps an empty field out of the file."""
+
+
+class Tally(NamedTuple):
+    """A metric over some episodes."""
+
+    total: float
+    given: int
+    """How many of the episodes gave a value. The total is of those."""
+    episodes: int
+
+
+class MetricSummary(BaseModel):
+    scored: Tally
+    """The last 100 training episodes."""
+    overall: Tally
+    curve: list[Tally]
+    """For each of the summary's `curve_steps`, the episodes since the one before."""
+    evaluations: list[tuple[int, Tally]]
+
+
+class MetricAnchor(BaseModel):
+    overall: Tally
+    std: float
 
 
 class Record(BaseModel):
@@ -61,10 +88,14 @@ class Summary(Record):
     curve_steps: list[int] = []
     curves: dict[str, list[float | None]] = {}
     measurements: dict[str, list[dict[str, str | float | None]]] = {}
+    metrics: Annotated[dict[str, MetricSummary], _IF_ANY] = {}
+    info_keys: Annotated[list[str], _IF_ANY] = []
+    """The keys that the environment's `info` had, if the trial recorded metrics."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if any(len(curve) != len(self.curve_steps) for curve in self.curves.values()):
+        curves = [*self.curves.values(), *(metric.curve for metric in self.metrics.values())]
+        if any(len(curve) != len(self.curve_steps) for curve in curves):
             raise ValueError("A curve has another length than its steps.")
         if not (self.trial or self.source):
             raise ValueError("It is of no trial.")
@@ -94,6 +125,8 @@ class Anchor(Record):
     standard_error: float
     episodes: int
     inputs: dict[str, str | None] = {}
+    metrics: Annotated[dict[str, MetricAnchor], _IF_ANY] = {}
+    info_keys: Annotated[list[str], _IF_ANY] = []
 
 
 class Entry(BaseModel):
@@ -147,6 +180,9 @@ class Manifest(Record):
     score: Literal["training", "evaluation"]
     raw: bool = False
     """Whether the report is of raw scores, with no anchors."""
+    metric: Annotated[Metric | None, _IF_ANY] = None
+    """What is scored, if that is not the return."""
+    extra_metrics: Annotated[list[Metric], _IF_ANY] = []
     baseline: str
     variants: dict[str, str]
     """For each label, how it differs from the baseline."""
@@ -163,3 +199,25 @@ class Manifest(Record):
     studies: list[StudyRecord] = []
     envs: list[EnvEntry]
     entries: list[Entry]
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [*filter(None, [self.metric]), *self.extra_metrics]
+
+    @property
+    def measure(self) -> str:
+        """The name of what is scored, for axes and captions."""
+        return self.metric.title if self.metric else "return"
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes the better of two raw scores the higher."""
+        return self.metric.sign if self.metric else 1
+
+    def scored_by(self, metric: Metric | None) -> Self:
+        """Returns the manifest with this metric scored, or the return, and without the numbers given for another."""
+        if metric == self.metric:
+            return self
+        given = dict.fromkeys(("fixed_anchors", "given_random", "reference"))
+        envs = [env.model_copy(update=given) for env in self.envs]
+        return self.model_copy(update={"metric": metric, "envs": envs, "published": {}})

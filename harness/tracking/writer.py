@@ -1,6 +1,7 @@
 """Copying records into MLflow. This is the one process that writes there, and the only one that imports it."""
 
 import hashlib
+import math
 import select
 import sys
 import time
@@ -13,7 +14,8 @@ from mlflow.entities import Metric, Param
 from harness.process.locks import file_lock
 from harness.registry.fingerprint import digest
 from harness.registry.notation import flatten
-from harness.store.records import Candidate, Entry, StudyRecord, Summary
+from harness.store.metrics import in_place_of_return
+from harness.store.records import Candidate, Entry, Manifest, StudyRecord, Summary
 from harness.store.results import Results
 from harness.tracking.database import create_if_missing
 from harness.tracking.experiments import open_experiment, version_of
@@ -50,37 +52,40 @@ class Writer:
                     self._experiment_id = open_experiment(self._client, self._results, manifest)
                 self._runs, self._copied = Runs(self._client, self._experiment_id), {}
             current = {subject for study in manifest.studies for subject in self._copy_study(study)}
-            trials = {_subject(entry): entry for entry in manifest.entries}
+            trials = {_subject(entry, manifest): entry for entry in manifest.entries}
             # First, so that old and new are never active together.
             self._runs.hide_all_but({*current, *trials, _REPORT})
             self._copied = {subject: written for subject, written in self._copied.items() if subject in trials}
-            current |= {subject for subject, entry in trials.items() if self._copy_trial(subject, entry)}
+            current |= {subject for subject, entry in trials.items() if self._copy_trial(subject, entry, manifest)}
             if not is_last or self._copy_report():
                 current.add(_REPORT)
             self._runs.hide_all_but(current)
         return self._experiment_id
 
-    def _copy_trial(self, subject: str, entry: Entry) -> bool:
+    def _copy_trial(self, subject: str, entry: Entry, manifest: Manifest) -> bool:
         """Copies the trial, and returns whether it has a record."""
         path = self._results.summary_path(entry.key)
         written = path.stat().st_mtime_ns if path.exists() else 0  # or it is packed
         if self._copied.pop(subject, None) != written:
             if not (summary := self._results.summary(entry.key)):
                 return False
-            self._runs.show(subject, version_of(summary), self._trial_run(entry, summary))
+            self._runs.show(subject, version_of(summary), self._trial_run(entry, summary, manifest))
         self._copied[subject] = written
         return True
 
-    def _trial_run(self, entry: Entry, summary: Summary) -> NewRun:
+    def _trial_run(self, entry: Entry, summary: Summary, manifest: Manifest) -> NewRun:
         ended = int(1000 * summary.ended)
 
         def fill(run_id: str) -> None:
             params = [Param(name, value[:MAX_VALUE_LENGTH]) for name, value in _parameters(summary).items()]
-            metrics = [Metric(_metric_name(name), value, ended, step) for name, step, value in _points(summary)]
+            metrics = [
+                Metric(_metric_name(name), value, ended, step) for name, step, value in _points(summary, manifest)
+            ]
             self._client.log_batch(run_id, metrics, params)
 
         name, started = f"{entry.variant} / {entry.env} / {entry.seed}", ended - int(1000 * (summary.seconds or 0))
         tags = {**_place(entry), "status": summary.status, "cause": summary.cause}
+        tags |= {"metric": manifest.metric.column, "better": manifest.metric.better} if manifest.metric else {}
         return NewRun(name, tags, fill, started, ended, "FINISHED" if summary.status == "finished" else "FAILED")
 
     def _copy_study(self, study: StudyRecord) -> Iterator[str]:
@@ -127,8 +132,10 @@ def _place(entry: Entry) -> dict[str, object]:
     return {"variant": entry.variant, "env": entry.env, "seed": entry.seed, "key": entry.key}
 
 
-def _subject(entry: Entry) -> str:
-    return digest(_place(entry))
+def _subject(entry: Entry, manifest: Manifest) -> str:
+    """The same trial has other numbers once another metric is scored, or its missing values count otherwise."""
+    scoring = manifest.model_dump(include={"metric", "extra_metrics"})
+    return digest(_place(entry) | scoring)
 
 
 def _parameters(summary: Summary) -> dict[str, str]:
@@ -139,14 +146,17 @@ def _parameters(summary: Summary) -> dict[str, str]:
     return parameters | {f"trial.{name}": str(trial[name]) for name in ("seed", "steps", "engine", "device")}
 
 
-def _points(summary: Summary) -> Iterator[tuple[str, int, float]]:
-    for name, curve in summary.curves.items():
+def _points(summary: Summary, manifest: Manifest) -> Iterator[tuple[str, int, float]]:
+    by_metric = {metric.column: in_place_of_return(metric, summary) for metric in manifest.metrics}
+    for name, curve in (summary.curves | {name: own.curves["return"] for name, own in by_metric.items()}).items():
         yield from (
             (name, step, value) for step, value in zip(summary.curve_steps, curve, strict=True) if value is not None
         )
-    yield from (("eval_return", step, value) for step, value in summary.evaluations)
-    for name, value in (("training_score", summary.training_score), ("eval_score", summary.eval_score)):
-        if value is not None:
+    for name, own in {"return": summary, **by_metric}.items():
+        yield from ((f"eval_{name}", step, value) for step, value in own.evaluations if not math.isnan(value))
+    scored = by_metric[manifest.metric.column] if manifest.metric else summary
+    for name, value in (("training_score", scored.training_score), ("eval_score", scored.eval_score)):
+        if value is not None and not math.isnan(value):
             yield name, summary.steps, value
 
 

@@ -87,7 +87,7 @@ class Context:
         env = self.cleanup.enter_context(replace(self.task, actor=0).make(len(streams)))
         assert isinstance(env, FirstSubEnv)
         inference = self.inference(behaviour, len(streams))
-        collector = VectorCollector(env, self.task.spaces, inference, size, streams, self.history.note)
+        collector = VectorCollector(env, self.task, inference, size, streams, self.history.note)
         self.state.collectors.append(collector)
         collector.reset([derive_seed(self.trial.seed, "training", stream.number or 0) for stream in streams])
         return collector

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
+from harness.envs.episode_metrics import Reading
 from harness.registry.experiment import Evaluation
 from harness.registry.trial import derive_seed
 from harness.rollout.behaviour import Behaviour
@@ -19,15 +21,22 @@ EPISODE_CHUNK = 1000
 """An episode of unknown length is played so many steps at a time."""
 
 
+class Evaluated(NamedTuple):
+    mean_return: float
+    unfinished: int
+    """How many episodes had to be cut short. They count with what they had come to."""
+    metrics: list[Reading]
+
+
 class Evaluator:
     def __init__(self, context: Context) -> None:
         self._agent, self._task, self._native = context.agent, context.task, context.native
         self._seed, self._compile, self._note = context.trial.seed, context.compile_aside, context.history.note
         self._latest: Inference | None = None
 
-    def score(self, plan: Evaluation) -> tuple[float, int]:
-        """Returns the greedy policy's mean return on a fixed set of episodes, and how many had to be cut short."""
-        returns, unfinished = [], 0
+    def score(self, plan: Evaluation) -> Evaluated:
+        """Plays the greedy policy on a fixed set of episodes."""
+        returns, readings, unfinished = [], [], 0
         rng = np.random.default_rng(derive_seed(self._seed, "evaluation"))
         with (
             evaluation_mode(self._agent),
@@ -39,11 +48,13 @@ class Evaluator:
                 for played in range(0, plan.max_episode_steps, EPISODE_CHUNK):
                     if episode := collector.play(0, 0, min(EPISODE_CHUNK, plan.max_episode_steps - played)):
                         returns.append(episode.total_reward)
+                        readings.append(episode.metrics)
                         break
                 else:
-                    returns.append(collector.actors[0].episode_return)
+                    returns.append((actor := collector.actors[0]).episode_return)
+                    readings.append(actor.metrics.reading() if actor.metrics else None)
                     unfinished += 1
-        return float(np.mean(returns)), unfinished
+        return Evaluated(float(np.mean(returns)), unfinished, [*filter(None, readings)])
 
     def episodes(
         self, behaviour: Policy | Behaviour, count: int, purpose: str, rng: np.random.Generator, limit: int

@@ -40,7 +40,9 @@ class Experience:
             count.begin_rollout()
             steps, episodes = collector.collect(horizon)
             for episode in episodes:
-                context.history.add_episode(count.steps + episode.end, episode.total_reward, episode.length)
+                context.history.add_episode(
+                    count.steps + episode.end, episode.total_reward, episode.length, episode.metrics
+                )
             boundaries[horizon - 1 :: horizon] = 1
             count.add(steps)
             count.before_update()
@@ -59,7 +61,7 @@ class Experience:
                 transitions, episode = collector.play_episode(left)
                 count.add(len(transitions.reward))
                 if episode:
-                    context.history.add_episode(count.steps, episode.total_reward, episode.length)
+                    context.history.add_episode(count.steps, episode.total_reward, episode.length, episode.metrics)
                     finished.append(transitions)
             count.before_update()
             if finished:

@@ -2,11 +2,13 @@
 
 import math
 from array import array
+from collections.abc import Sequence
 from typing import Any, SupportsFloat
 
 import numpy as np
 from torch import Tensor
 
+from harness.envs.episode_metrics import Reading
 from harness.envs.simulation import Doubles
 
 _DIAGNOSTIC_BINS = 2000
@@ -23,10 +25,16 @@ class History:
         self.measurements: dict[str, list[dict[str, str | float | None]]] = {}
         self.drawn: dict[str, float] = {}
         """Hyperparameters that the trial drew for itself."""
+        self._metrics = array("d")
+        self.evaluated_metrics: list[tuple[int, Doubles]] = []
+        """Each evaluation's step, and a row of metrics for each of its episodes."""
+        self.info_keys: set[str] = set()
 
     def absorb(self, other: "History") -> None:
         """Takes in what a worker's process noted."""
         self._episodes.extend(other._episodes)
+        self._metrics.extend(other._metrics)
+        self.info_keys |= other.info_keys
         for name, cells in other._diagnostics.items():
             for position, (step, total, count) in cells.items():
                 cell = self._diagnostics.setdefault(name, {}).setdefault(position, [0, 0.0, 0])
@@ -36,8 +44,18 @@ class History:
         for note in other.notes:
             self.note(note)
 
-    def add_episode(self, step: int, total_reward: float, length: int) -> None:
+    def add_episode(self, step: int, total_reward: float, length: int, reading: Reading | None = None) -> None:
         self._episodes.extend((step, total_reward, length))
+        if reading:
+            self._metrics.extend(reading.values)
+            self.info_keys.update(reading.info_keys)
+
+    def add_evaluation(self, steps: Sequence[int], mean_return: float, readings: Sequence[Reading] = ()) -> None:
+        """Records one evaluation as that of each of these steps."""
+        self.evaluations += [(step, mean_return) for step in steps]
+        if readings:
+            self.evaluated_metrics += [(step, np.array([one.values for one in readings])) for step in steps]
+            self.info_keys.update(*(one.info_keys for one in readings))
 
     def add_diagnostics(self, step: int, values: dict[str, SupportsFloat]) -> None:
         """Keeps each update's values, or where updates outnumber the bins, their means."""
@@ -63,6 +81,10 @@ class History:
         rows = np.array(self._episodes).reshape(-1, 3)
         return rows[np.argsort(rows[:, 0])]
 
+    def metrics(self, count: int) -> Doubles:
+        """For each of those episodes, a row of its `count` metrics."""
+        return np.array(self._metrics).reshape(-1, count)[np.argsort(np.array(self._episodes)[::3])]
+
     def diagnostics(self) -> dict[str, Doubles]:
         """For each name, rows of step and value."""
         return {
@@ -71,7 +93,9 @@ class History:
         }
 
     def state_dict(self) -> dict[str, Any]:
+        metrics = np.array(self._metrics), self.evaluated_metrics, sorted(self.info_keys)
         return {
+            **({"metrics": metrics} if self._metrics or self.evaluated_metrics else {}),
             "episodes": np.array(self._episodes),
             "diagnostics": self._diagnostics,
             "evaluations": self.evaluations,
@@ -85,6 +109,8 @@ class History:
         self._episodes, self._diagnostics = array("d", state["episodes"].tobytes()), state["diagnostics"]
         self.evaluations, self.timeline, self.notes = state["evaluations"], state["timeline"], state["notes"]
         self.measurements, self.drawn = state["measurements"], state["drawn"]
+        values, self.evaluated_metrics, info_keys = state.get("metrics", (np.zeros(0), [], []))
+        self._metrics, self.info_keys = array("d", values.tobytes()), set(info_keys)
 
 
 def _cell(value: str | SupportsFloat) -> str | float | None:

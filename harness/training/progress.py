@@ -103,8 +103,8 @@ class Progress(StepCount):
         with context.clock.paused():
             if not all(weights.isfinite().all() for weights in context.agent.parameters()):
                 raise DivergedError("the weights are not finite")
-            score, unfinished = self._evaluator.score(self._plan)
-            context.history.evaluations += [(step, score) for step in steps]
+            score, unfinished, readings = self._evaluator.score(self._plan)
+            context.history.add_evaluation(steps, score, readings)
             with global_generators(context.trial.seed, "measuring"):
                 self._on_evaluation(steps[-1])
         if unfinished:

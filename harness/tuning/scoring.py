@@ -13,7 +13,9 @@ from harness.executor.plan import Plan
 from harness.executor.reuse import Finder
 from harness.registry.dependencies.inputs import Inputs, PresentInputs
 from harness.registry.errors import InputError
-from harness.store.records import Summary
+from harness.registry.metrics import Metric
+from harness.store import metrics
+from harness.store.records import Anchor, EnvEntry, Summary
 from harness.store.results import Results
 
 # Finished runs are floored, so that diverging is always worse.
@@ -63,16 +65,19 @@ class Scorer:
         for position, env in enumerate(envs):
             if env.name not in self.anchors:
                 scores = [self._score(job) for group in groups for job in group[position :: len(envs)]]
-                self.anchors[env.name] = env.fixed_anchors or self._measured_anchors(env.anchor, scores)
+                self.anchors[env.name] = env.fixed_anchors or self._measured_anchors(env, scores)
 
-    def _measured_anchors(self, key: str, scores: list[float | None]) -> tuple[float, float]:
-        random = self.results.anchor(key)
-        assert random is not None
-        best = max((score for score in scores if score is not None), default=random.mean)
+    def _measured_anchors(self, env: EnvEntry, scores: list[float | None]) -> tuple[float, float]:
+        manifest, anchor = self.plan.manifest, self.results.anchor(env.anchor)
+        assert anchor is not None
+        random, std = anchor.mean, anchor.standard_error * math.sqrt(anchor.episodes)
+        if metric := manifest.metric:
+            if (mean := metrics.random_mean(metric, anchor)) is None:
+                raise _lacks(metric, f"A random policy on {env.name}", anchor)
+            random, std = mean, anchor.metrics[metric.column].std
+        lead = max((manifest.sign * (score - random) for score in scores if score is not None), default=0)
         # Where nothing has learned yet, a tiny gap would make this environment outweigh all the others.
-        return random.mean, random.mean + (
-            max(best - random.mean, random.standard_error * math.sqrt(random.episodes)) or 1
-        )
+        return random, random + manifest.sign * (max(lead, std) or 1)
 
     def value(self, jobs: Sequence[TrialJob]) -> float:
         """Returns the mean normalized score of a candidate's finished trials."""
@@ -87,9 +92,20 @@ class Scorer:
         assert isinstance(summary, Summary)
         if summary.status == "diverged":
             return None
-        score = summary.eval_score if self.plan.manifest.score == "evaluation" else summary.training_score
+        score = self._score_in(summary)
         if score is None and self.plan.manifest.score == "evaluation":
             raise InputError(f"{job.title} returned no policy to evaluate, so it has no score.")
         if score is None:
             raise InputError(f"{job.title} finished no episode, so it has no score. Give more --steps.")
+        if metric := self.plan.manifest.metric:
+            score = self._score_in(metrics.in_place_of_return(metric, summary))
+            if score is None or math.isnan(score):
+                raise _lacks(metric, job.title, summary)
         return score
+
+    def _score_in(self, summary: Summary) -> float | None:
+        return summary.eval_score if self.plan.manifest.score == "evaluation" else summary.training_score
+
+
+def _lacks(metric: Metric, title: str, record: Summary | Anchor) -> InputError:
+    return InputError(metrics.explain_lack(metric, title, metrics.coverage(metric, [record]), record.info_keys))

@@ -66,6 +66,8 @@ class Tuner:
                     status = f"{len(study.finished)} of {total} candidates"
                     self.remark(f"{study.label}: {status}; the best is number {best.number}, at {best.value:.3f}.")
             for study in studies:
+                if len(study.finished) > 1 and len({trial.value for trial in study.finished}) == 1:
+                    self.remark(f"{study.label}: all candidates scored the same, so the search has shown nothing.")
                 if len(study.finished) < total:
                     self.remark(f"{study.label}: its space has only {len(study.finished)} candidates.")
             return self._winners(studies)
@@ -85,13 +87,14 @@ class Tuner:
     def _terms(self, label: str, search: Search) -> dict[str, Any]:
         """Returns what must stay the same for earlier candidates' values to compare with later ones."""
         manifest = self.scorer.plan.manifest
+        metric = [manifest.metric.model_dump()] if manifest.metric else []
         return {  # studies store these names
             "settings, steps or environments": digest(
                 [job.first_key for job in self.scorer.trials(label, {}, [0], "")]
             ),
             "ranges": {path: repr(where) for path, where in search.space.items()},
             "seeds": self.seeds,
-            "scoring": digest([manifest.score, [(env.name, env.fixed_anchors) for env in manifest.envs]]),
+            "scoring": digest([manifest.score, [(env.name, env.fixed_anchors) for env in manifest.envs], *metric]),
         }
 
     def _next(self, study: Study, total: int) -> Iterator[_RunningCandidate]:

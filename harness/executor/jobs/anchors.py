@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from harness.envs import stepping
+from harness.envs.episode_metrics import EpisodeMetrics
 from harness.envs.task import Task
 from harness.executor.estimates import PROCESS_BYTES
+from harness.executor.jobs.metrics import anchor_findings
 from harness.process import heartbeat
 from harness.registry.dependencies.inputs import Inputs
 from harness.registry.dependencies.recording import InputRecorder
@@ -73,6 +75,7 @@ class AnchorJob:
         self.task.dependencies.install(recorder)
         returns: list[float] = []
         spaces, steps = self.task.spaces, 0
+        metrics, readings = EpisodeMetrics(self.task.metrics) if self.task.metrics else None, []
         with global_generators(0, "anchor"), self.task.make() as env:
             actions = spaces.random_actions(env, derive_seed(0, "anchor", "actions"))
             while len(returns) < (_EPISODES if steps < self.steps else _FEWEST_EPISODES):
@@ -81,11 +84,16 @@ class AnchorJob:
                 for _ in range(_STEPS):
                     _, reward, terminated, truncated, info = stepping.step(env, spaces.random_action(actions, mask))
                     returns[-1] += reward
+                    if metrics:
+                        metrics.add(info)
                     steps += 1
                     heartbeat.beat()
                     if terminated or truncated:
                         break
                     mask = spaces.action_mask(env, info)
+                if metrics:
+                    readings.append(metrics.reading())
+                    metrics.reset()
                 on_progress(min(steps, self.steps))
         if not np.isfinite(returns).all():
             raise ValueError("The environment gave a random policy a reward that is not finite.")
@@ -97,6 +105,7 @@ class AnchorJob:
             standard_error=error,
             episodes=len(returns),
             inputs=recorder.inputs(),
+            **anchor_findings(readings, self.task.metrics),
         )
         save(results.anchor_path(self.key), anchor)
 

@@ -15,12 +15,14 @@ import torch
 from harness.compiler.program import MismatchError
 from harness.envs.instability import unstable_episodes
 from harness.envs.task import Task
+from harness.executor.jobs import metrics
 from harness.executor.jobs.provenance import provenance
 from harness.executor.jobs.trial_checkpoint import TrialCheckpoint
 from harness.registry.config import Config
 from harness.registry.dependencies.inputs import Inputs
 from harness.registry.dependencies.recording import InputRecorder
 from harness.registry.dependencies.transfer import Dependencies
+from harness.registry.metrics import Recorded
 from harness.registry.settings import seconds_from
 from harness.registry.trial import Trial
 from harness.store.curves import SCORED_EPISODES, binned, curve_steps, rounded
@@ -106,10 +108,11 @@ class TrialJob:
         weights = {name: tensor.clone().contiguous() for name, tensor in outcome.agent.state_dict().items()}
         for name, values in outcome.wrapper_statistics.state_dict().items() if outcome.wrapper_statistics else ():
             weights[name] = torch.from_numpy(values)
-        found = findings(outcome, self.steps) | {"notes": [*outcome.history.notes, *notes]}
+        found = findings(outcome, self.steps, self.task.metrics) | {"notes": [*outcome.history.notes, *notes]}
         found |= {"inputs": recorder.inputs(), "unstable_episodes": unstable_episodes()}
         summary = self._summary(processes=self.cores, **found)
-        contents: list[bytes | Summary] = [safetensors.torch.save(weights), archive(outcome), summary]
+        history = archive(outcome, self.task.metrics)
+        contents: list[bytes | Summary] = [safetensors.torch.save(weights), history, summary]
         for path, content in zip(self.outputs(results), contents, strict=True):
             save(path, content)
 
@@ -140,7 +143,7 @@ def left_to_run(jobs: Iterable[TrialJob], results: Results) -> list[TrialJob]:
     return left
 
 
-def findings(outcome: Outcome, budget: int) -> dict[str, Any]:
+def findings(outcome: Outcome, budget: int, recorded: Recorded = ()) -> dict[str, Any]:
     history, marks = outcome.history, curve_steps(budget, outcome.steps)
     ends, returns, lengths = history.episodes().T
     return {
@@ -158,6 +161,7 @@ def findings(outcome: Outcome, budget: int) -> dict[str, Any]:
         "seconds": outcome.seconds,
         "cpu_seconds": outcome.cpu_seconds,
         "native_step": outcome.native,
+        **metrics.findings(history, recorded, marks),
         "curve_steps": marks,
         "curves": {
             **{name: binned(rows[:, 0], rows[:, 1], marks) for name, rows in history.diagnostics().items()},
@@ -173,8 +177,9 @@ def _digest(outcome: Outcome) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:24]
 
 
-def archive(outcome: Outcome) -> bytes:
+def archive(outcome: Outcome, recorded: Recorded = ()) -> bytes:
     history, file = outcome.history, io.BytesIO()
     arrays: dict[str, Any] = {f"diagnostics/{name}": rows for name, rows in history.diagnostics().items()}
+    arrays |= metrics.arrays(history, recorded)
     np.savez_compressed(file, episodes=history.episodes(), timeline=np.array(history.timeline), **arrays)
     return file.getvalue()

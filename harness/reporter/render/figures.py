@@ -35,7 +35,8 @@ def learning_curves(curves: pd.DataFrame, scores: Scores, measure: str, unit: st
             if env in by_env:
                 _draw_means(axes, by_env[env], "return", styles)
             typical = by_env[env].groupby("step")["return"].median().min() if env in by_env else math.inf
-            _frame(axes, scores.anchors["random"][env], scores.anchors["best"][env], typical)
+            random, best, is_counted = scores.anchors.loc[env, ["random", "best", "counted"]]
+            _frame(axes, random, best, typical, is_counted=is_counted)
             axes.set(title=env, xlabel=unit, ylabel=measure)
         return finish(figure, styles, _BANDS if len(styles) <= MAX_BANDS else None)
 
@@ -85,10 +86,11 @@ def _draw_means(axes: Axes, rows: pd.DataFrame, column: str, styles: Styles) -> 
     axes.set_xlim(left=0)
 
 
-def _frame(axes: Axes, random: float, best: float, typical_low: float) -> None:
-    if best > random:
+def _frame(axes: Axes, random: float, best: float, typical_low: float, *, is_counted: bool) -> None:
+    if is_counted and best > random:
         # A run that ends far below random would flatten all the others.
         bottom, top = axes.dataLim.intervaly
         if bottom < (floor := 2 * min(random, typical_low) - best):
             axes.set_ylim(floor, max(top, best) + 0.03 * (best - floor))
+    if is_counted:
         axes.axhline(random, color="0.5", linewidth=0.8, zorder=1)

@@ -23,11 +23,13 @@ def _variants_by_kind(runs: Runs) -> dict[Kind, dict[str, None]]:
 
 def measure(runs: Runs, usual: str) -> str:
     """Returns what a run's score is. `usual` is what it is for a run that the harness scored."""
-    kinds = _variants_by_kind(runs) if runs.has_logged_runs else {}
+    kinds = _variants_by_kind(runs) if runs.has_logged_runs and not runs.manifest.metric else {}
     return ", or ".join(_MEASURES[kind] for kind in kinds) or usual
 
 
 def curve_label(runs: Runs) -> str:
+    if runs.manifest.metric:  # which no run from a log has
+        return f"{runs.manifest.score} {runs.manifest.measure}"
     kinds = _variants_by_kind(runs).keys() - {"scores"}
     if "evaluations" not in kinds:
         return "training return"
@@ -35,7 +37,7 @@ def curve_label(runs: Runs) -> str:
 
 
 def about_kinds(runs: Runs) -> Iterator[str]:
-    if len(variants := _variants_by_kind(runs)) > 1:
+    if len(variants := _variants_by_kind(runs)) > 1 and not runs.manifest.metric:
         ways = ". ".join(f"{'; '.join(labels)}: {_MEASURES[kind]}" for kind, labels in variants.items())
         mixed = "evaluations" in variants and variants.keys() & {"episodes", "means"}
         advice = " Training returns include exploration. Where the runs have both, --score chooses one for all."

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator
 import pandas as pd
 
 from harness.reporter.runs import Runs
-from harness.reporter.sections import imported, raw_scores
+from harness.reporter.sections import imported, metrics, raw_scores
 from harness.reporter.sections.speed_up import had_cores, outnumbered
 from harness.reporter.stats.scores import Scores
 from harness.reporter.stats.statistics import CONFIDENCE
-from harness.store.records import Entry, Manifest
+from harness.store.records import Entry
 
 _NAMED_RUNS = 3
 _DISTANT_ANCHOR = 1000
@@ -31,10 +31,10 @@ def method(runs: Runs) -> str:
         f" of {_span(budgets)} steps{unknown}" if budgets else ""
     )
     measure = {
-        "training": "the mean return of its last 100 training episodes",
-        "evaluation": "its final policy's mean return, acting greedily",
+        "training": f"the mean {manifest.measure} of its last 100 training episodes",
+        "evaluation": f"its final policy's mean {manifest.measure}, acting greedily",
     }[manifest.score]
-    measure = imported.measure(runs, measure)
+    measure = imported.measure(runs, measure) + " (lower is better)" * (manifest.sign < 0)
     if manifest.raw:
         return f"{size}. A run's score is {measure}. Brackets are {CONFIDENCE:.0%} t intervals."
     scale = "in each environment a random policy is 0 and the best run is 1"
@@ -63,14 +63,15 @@ def notes(runs: Runs, scores: Scores) -> list[str]:
     return [
         *runs.manifest.notes,
         *overrides,
+        *metrics.notes(runs),
         *_about_workers(runs),
         *_about_runs(runs),
         *_about_inputs(runs),
         *_about_instability(runs),
         *imported.about_kinds(runs),
         *_about_old_imports(runs),
-        *_about_distant_anchors(scores),
-        *([raw_scores.NOTE] if runs.manifest.raw else _about_aggregates(runs.manifest, scores)),
+        *_about_distant_anchors(scores, runs.manifest.sign),
+        *([raw_scores.NOTE] if runs.manifest.raw else _about_aggregates(runs, scores)),
     ]
 
 
@@ -102,10 +103,12 @@ def _about_runs(runs: Runs) -> Iterator[str]:
             affected[f"Diverged, and scored on what came before (as random if nothing did): {summary.cause}."].append(
                 entry
             )
-        elif summary.training_score is None and runs.scored_from(summary) == "episodes":
+        elif runs.stored[entry].training_score is None and runs.scored_from(summary) == "episodes":
             affected["Finished no episode within the budget, so left out."].append(entry)
-        elif summary.eval_score is None and runs.manifest.score == "evaluation" and not summary.source:
+        elif runs.stored[entry].eval_score is None and runs.manifest.score == "evaluation" and not summary.source:
             affected["Returned no policy to evaluate, so left out."].append(entry)
+        elif reason := metrics.why_left_out(runs, entry):
+            affected[reason].append(entry)
         for note in summary.notes:
             affected[note].append(entry)
     for note, entries in affected.items():
@@ -145,23 +148,29 @@ def _about_old_imports(runs: Runs) -> Iterator[str]:
         )
 
 
-def _about_distant_anchors(scores: Scores) -> Iterator[str]:
+def _about_distant_anchors(scores: Scores, sign: int) -> Iterator[str]:
     largest = scores.runs["score"].abs().groupby(scores.runs["env"]).max()
     for env, anchor in scores.anchors[scores.anchors["counted"] & ~scores.anchors["fixed"]].iterrows():
-        if -anchor["random"] > _DISTANT_ANCHOR * largest[str(env)] > 0:
+        if -sign * anchor["random"] > _DISTANT_ANCHOR * largest[str(env)] > 0:
             yield (
-                f"A random policy scores {anchor['random']:.3g} on {env}, so far below every run that all normalize to "
-                "about 1. Compare raw scores, or give Env(..., anchors=(low, high))."
+                f"A random policy scores {anchor['random']:.3g} on {env}, so far {'below' if sign > 0 else 'above'} "
+                "every run that all normalize to about 1. Compare raw scores, or give "
+                f"Env(..., anchors={'(low, high)' if sign > 0 else '(high, low)'})."
             )
 
 
-def _about_aggregates(manifest: Manifest, scores: Scores) -> Iterator[str]:
+def _about_aggregates(runs: Runs, scores: Scores) -> Iterator[str]:
+    manifest = runs.manifest
     for env, anchor in scores.anchors[~scores.anchors["counted"]].iterrows():
         reason = "no run beat the random policy"
         if pd.isna(anchor["best"]):
             reason = "no run has a score"
         elif pd.isna(anchor["random"]):
             reason = "its random policy has not been measured"
+            if manifest.metric and env in runs.anchors:
+                reason = f"a random policy gave no {manifest.measure}, so it needs Env(..., anchors=...)"
+        elif manifest.metric and anchor["best"] == anchor["random"]:
+            reason = f"the best run's {manifest.measure} is {anchor['best']:.3g}, as is a random policy's"
         yield f"{env} is left out of every aggregate: {reason}."
     scored = set(scores.runs.dropna(subset="score")[["variant", "env"]].itertuples(index=False, name=None))
     counted = scores.anchors.index[scores.anchors["counted"]]

@@ -21,7 +21,7 @@ _CAPTION = f"Differences are of the mean raw score, each with its own 95% Welch 
 
 
 def means(scores: Scores) -> Table:
-    cells = {place: _with_interval(mean_of([sample]).interval()) for place, sample in _samples(scores).items()}
+    cells = {place: raw_interval(mean_of([sample]).interval()) for place, sample in _samples(scores).items()}
     return _by_env("Raw score", scores, cells)
 
 
@@ -33,7 +33,7 @@ def each_run(scores: Scores) -> Table:
     return _by_env("Raw score of each run", scores, cells)
 
 
-def differences(scores: Scores, baseline: str) -> Section | None:
+def differences(scores: Scores, baseline: str, sign: int = 1) -> Section | None:
     samples = _samples(scores)
     if not (places := _compared(scores, baseline)):
         return None
@@ -43,9 +43,9 @@ def differences(scores: Scores, baseline: str) -> Section | None:
     gaps = [significance.difference(*pair).interval() for pair in pairs]
     frame[["difference", "difference_low", "difference_high"]] = gaps
     frame["p"], frame["p_adjusted"] = p, significance.holm(p)
-    frame["verdict"] = np.select([frame["p_adjusted"] > LEVEL, frame["difference"] > 0], [OPEN, BETTER], WORSE)
+    frame["verdict"] = np.select([frame["p_adjusted"] > LEVEL, sign * frame["difference"] > 0], [OPEN, BETTER], WORSE)
     cells = [
-        [*place, _with_interval(gap), f"{adjusted:.2g}", verdict]
+        [*place, raw_interval(gap), f"{adjusted:.2g}", verdict]
         for place, gap, adjusted, verdict in zip(places, gaps, frame["p_adjusted"], frame["verdict"], strict=True)
     ]
     header = ["Variant", "Environment", "Difference", "p", "Verdict"]
@@ -69,7 +69,7 @@ def _compared(scores: Scores, baseline: str) -> list[tuple[str, str]]:
     return [(variant, env) for variant, env in places if (variant, env) in samples and (baseline, env) in samples]
 
 
-def _with_interval(interval: Interval) -> str:
+def raw_interval(interval: Interval) -> str:
     value, low, high = interval
     return number(value) if np.isnan(low) else f"{number(value)} [{number(low)}, {number(high)}]"
 

@@ -126,13 +126,13 @@ def _shared_words(labels: list[str]) -> str:
 
 
 def _spent(runs: Runs) -> Iterator[dict[str, Any]]:
-    envs = {env.name: env for env in runs.manifest.envs}
+    envs, sign = {env.name: env for env in runs.manifest.envs}, runs.manifest.sign
     methods = _methods({entry: summary for entry, summary in runs.summaries.items() if summary.mode})
     for entry, summary in runs.summaries.items():
         env = envs[entry.env]
         if env.reference is None or summary.mode is None or not (summary.seconds and summary.steps):
             continue
-        first = next((step for step, score in summary.evaluations if score >= env.reference), None)
+        first = next((step for step, score in summary.evaluations if sign * score >= sign * env.reference), None)
         throughput = summary.steps / summary.seconds
         yield {
             **dict(entry),

@@ -19,9 +19,10 @@ def wins(runs: Runs) -> Section | None:
         # As everywhere, a run that diverged before it finished an episode is as good as random.
         values = frame[metric].fillna(frame["env"].map(runs.random).where(frame["status"] == "diverged"))
         means = values.groupby([frame["env"], frame["variant"]]).mean().unstack().reindex(columns=variants).dropna()
+        means *= runs.manifest.sign
         best = means.eq(means.max(axis=1), axis=0)
         alone = best.sum(axis=1) == 1
         rows.append([title, *best[alone].sum().tolist(), int((~alone).sum())])
-    header = ["Mean return over", *variants, "Tie"]
+    header = [f"Mean {runs.manifest.measure} over", *variants, "Tie"]
     table = Table("Environments won", header, [list(map(str, row)) for row in rows], [])
     return Section(STEM, pd.DataFrame(rows, columns=["metric", *variants, "tie"]), table, _CAPTION)

@@ -26,17 +26,19 @@ def score(
     envs: Sequence[str],
     random: Mapping[str, float],
     best: Mapping[str, float],
+    sign: int = 1,
 ) -> Scores:
     """Normalizes and aggregates the runs.
 
-    `runs` has `variant`, `env`, `seed`, `status`, `drawn` and a `score` or NaN. `best` has fixed anchors.
+    `runs` has `variant`, `env`, `seed`, `status`, `drawn` and a `score` or NaN. `best` has fixed anchors. `sign` is -1
+    where lower scores are better. Normalized scores are better when higher, either way.
     """
     anchors = pd.DataFrame(index=pd.Index(envs, name="env"))
     anchors["random"] = pd.Series(random, dtype=float)
-    anchors["best"] = runs.groupby("env")["score"].max()
+    anchors["best"] = runs.groupby("env")["score"].agg("max" if sign > 0 else "min")
     anchors["fixed"] = anchors.index.isin(list(best))
     anchors["best"] = anchors["best"].mask(anchors["fixed"], pd.Series(best, dtype=float))
-    anchors["counted"] = anchors["best"] > anchors["random"]
+    anchors["counted"] = sign * anchors["best"] > sign * anchors["random"]
 
     runs = runs.assign(normalized=normalize(runs["score"], runs["env"], anchors))
     found = samples_of(runs, "normalized", anchors)

@@ -1,0 +1,97 @@
+"""What a trial keeps of a metric, and that read in the return's place.
+
+Totals are stored with their counts. So what an episode without a value counts as is settled when they are read, and
+needs no new training.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harness.registry.metrics import Metric, describe_keys
+from harness.store.curves import SCORED_EPISODES, rounded
+from harness.store.records import Anchor, MetricSummary, Summary, Tally
+
+
+def tally(values: ArrayLike) -> Tally:
+    """Returns the tally of episodes' values, in which NaN stands for none."""
+    is_given = np.isfinite(values := np.asarray(values, float))
+    return Tally(float(values[is_given].sum()), int(is_given.sum()), len(values))
+
+
+def summarize(
+    ends: ArrayLike, values: ArrayLike, evaluations: Iterable[tuple[int, ArrayLike]], marks: list[int]
+) -> MetricSummary:
+    """`ends` and `values` are of the training episodes, in the order in which they ended."""
+    values = np.asarray(values, float)
+    stretches = np.split(values, np.searchsorted(np.asarray(ends), marks[:-1], side="right"))
+    return MetricSummary(
+        scored=tally(values[-SCORED_EPISODES:]),
+        overall=tally(values),
+        curve=[tally(stretch) for stretch in stretches],
+        evaluations=[(step, tally(own)) for step, own in evaluations],
+    )
+
+
+def coverage(metric: Metric, records: Iterable[Summary | Anchor]) -> Tally:
+    """Returns the tally of every episode of the records: in training, in evaluation, and of the random policy."""
+    tallies = [Tally(0.0, 0, 0)]
+    for record in records:
+        if isinstance(own := record.metrics.get(metric.column), MetricSummary):
+            tallies += [own.overall, *(evaluated for _, evaluated in own.evaluations)]
+        elif own:
+            tallies.append(own.overall)
+    return Tally(*map(sum, zip(*tallies, strict=True)))
+
+
+def can_be_scored(metric: Metric, covered: Tally) -> bool:
+    """Says whether enough episodes gave it. To skip the rest unasked could make one success in 100 a rate of 1."""
+    return covered.given > 0 and (covered.given == covered.episodes or metric.missing is not None)
+
+
+def mean(metric: Metric, of: Tally) -> float | None:
+    if isinstance(metric.missing, float) and of.episodes:
+        return (of.total + metric.missing * (of.episodes - of.given)) / of.episodes
+    return of.total / of.given if can_be_scored(metric, of) else None
+
+
+def explain_lack(metric: Metric, who: str, covered: Tally, info_keys: Collection[str]) -> str:
+    """Returns the message for episodes of which `mean` has none."""
+    if not covered.episodes:
+        return f"{who} has no record of {metric.title}, as when it is scored from its own logs."
+    keys = "" if covered.given else f" {describe_keys(metric.key, info_keys)}"
+    return (
+        f"{who} got info[{metric.key!r}] in {covered.given:,} of {covered.episodes:,} episodes, and so has no score."
+        f"{keys} To say what the other episodes count as, give the metric `missing=NUMBER`."
+    )
+
+
+def random_mean(metric: Metric, anchor: Anchor) -> float | None:
+    return mean(metric, own.overall) if (own := anchor.metrics.get(metric.column)) else None
+
+
+def in_place_of_return(metric: Metric, summary: Summary, *, is_scored: bool = True) -> Summary:
+    """Returns the summary with the metric's values wherever it had returns. An evaluation without one has NaN."""
+    is_scored = is_scored and (metric.missing is not None or can_be_scored(metric, coverage(metric, [summary])))
+    if (own := summary.metrics.get(metric.column)) is None or not is_scored:
+        scores, evaluations, curve = (None, None), [], [None] * len(summary.curve_steps)
+    else:
+        scores, curve = (mean(metric, own.scored), mean(metric, own.overall)), _curve(metric, own.curve)
+        evaluations = [
+            (step, math.nan if (value := mean(metric, of)) is None else value) for step, of in own.evaluations
+        ]
+    fields = {"evaluations": evaluations, "curves": summary.curves | {"return": curve}}
+    return summary.model_copy(update=dict(zip(("training_score", "mean_return"), scores, strict=True)) | fields)
+
+
+def _curve(metric: Metric, stretches: list[Tally]) -> list[float | None]:
+    """A stretch in which no episode ended keeps the point before it, as on the curve of returns."""
+    points: list[float | None] = []
+    point = None
+    for stretch in stretches:
+        if stretch.episodes:
+            point = None if (value := mean(metric, stretch)) is None else rounded(value)
+        points.append(point)
+    return points
