@@ -25,7 +25,11 @@ def every_draw(x, generator):
         *(functional.gumbel_softmax(x, hard=True), distributions.Categorical(logits=x).sample((2,))),
         *(distributions.Normal(x, 2).rsample(), distributions.Normal(x, 2).sample()),
         *(distributions.Bernoulli(logits=x).sample(), distributions.Beta(x.exp(), 2).sample()),
-        distributions.Cauchy(x, 2).rsample().atan(),
+        *(
+            distributions.Cauchy(x, 2).rsample().atan(),
+            torch.bernoulli(x.T, 0.4),
+            x.T.clone().bernoulli_(x.T.sigmoid()),
+        ),
     )
 
 

@@ -45,7 +45,8 @@ def _normal(
 
 
 def _bernoulli(self: Tensor, generator: Generator | None, p: Tensor | float | None = None) -> Tensor:
-    drawn = torch.empty_like(self, memory_format=torch.contiguous_format if p is None else torch.preserve_format)
+    layout = torch.preserve_format if isinstance(p, Tensor) else torch.contiguous_format
+    drawn = torch.empty_like(self, memory_format=layout)
     if isinstance(p := self if p is None else p, Tensor):
         torch._assert_async(((p >= 0) & (p <= 1)).all(), "A probability is not between 0 and 1")
         return drawn.copy_(torch.empty_like(drawn, dtype=p.dtype).uniform_(generator=generator) < p)
