@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
+from harness.executor.forecast import forecast
 from harness.executor.jobs.context import Context
 from harness.executor.jobs.kinds import Job
 from harness.executor.local.machine import available_cores
@@ -25,17 +26,18 @@ def execute(
 ) -> tuple[Report, int]:
     """Runs what is missing and prints the report. Returns that report and the number of crashes."""
     work = Work(plan, results, fresh=fresh)
-    if cluster is None:  # before the manifest of an earlier report is replaced
-        check_this_machine(work.missing)
     results.check_replaceable(work.wanted.manifest)
+    missing, warnings = forecast(work.missing, jobs or available_cores(), output.remark)
+    if cluster is None:  # before the manifest of an earlier report is replaced
+        check_this_machine(missing)
     results.save_manifest(work.current.manifest)
-    name, missing = plan.manifest.name, work.missing
+    name = plan.manifest.name
     trials = {job.key for job in missing if not job.is_anchor}
     for job in work.wanted.trials.values():
         if job.key not in trials:  # a command that was killed just as it ended has left its checkpoint behind
             job.conclude(results, None)
     damage = [f"{path} is damaged, so it is made again." for path in sorted(results.damaged)]
-    for note in [*plan.notes, *(plan.manifest.notes if trials else ()), *damage, *work.stale]:
+    for note in [*plan.notes, *(plan.manifest.notes if trials else ()), *damage, *work.stale, *warnings]:
         output.remark(note)
     output.remark(f"{name}: {len(trials)} trials to run, {len(plan.trials) - len(trials)} already done.")
     with ExitStack() as stack:

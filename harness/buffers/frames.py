@@ -71,3 +71,12 @@ class Frames:
                 column._images = [next(images) for _ in column._images]
             self._latest.clear()
             self._latest.update(zip(state["actors"], images, strict=True))
+
+    @property
+    def full_nbytes(self) -> int:
+        """The bytes that it will take when full, going by its first images. The first column speaks for all."""
+        images = [image for column in self._family for image in column._images[:64] if image]
+        if self is not self._family[0] or not images:
+            return 0
+        frames = {id(frame): frame.nbytes for image in images for frame in image}
+        return len(self) * len(self._family) * (sum(frames.values()) // len(images) + 200)  # with its Python objects

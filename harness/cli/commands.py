@@ -47,16 +47,17 @@ def _show(args: Namespace) -> bool:
 
 def _show_experiment(args: Namespace) -> None:
     from harness.executor.estimates import wall_seconds
+    from harness.executor.forecast import forecast
     from harness.executor.work import Work
     from harness.reporter.sections.verdicts import too_few_seeds
 
     work = Work(_plan_file(args), Results(args.results))
     plan = work.current
-    seconds = [job.seconds for job in work.missing]
-    output.plan(
-        plan, {job.key for job in work.missing if not job.is_anchor}, wall_seconds(seconds, _jobs(args)), _jobs(args)
-    )
-    for warning in (*work.stale, *plan.manifest.notes, *too_few_seeds(plan.manifest)):
+    trials, jobs = {job.key for job in work.missing if not job.is_anchor}, _jobs(args)
+    output.plan(plan, trials)  # first, since dry runs take a few seconds
+    missing, warnings = forecast(work.missing, jobs, output.remark, will_run=False)
+    output.work_left(plan, trials, wall_seconds([job.seconds for job in missing], jobs), jobs)
+    for warning in (*work.stale, *warnings, *plan.manifest.notes, *too_few_seeds(plan.manifest)):
         output.console().print(warning, style="yellow", soft_wrap=True)
 
 

@@ -1,13 +1,17 @@
 """`harness tune`: a search, and then its winners against the untuned hyperparameters as an ordinary experiment."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from harness.api import preset
 from harness.cli.arguments import default_name, narrowing, split
 from harness.execution import execute, open_scheduler
+from harness.executor.forecast import forecast
 from harness.executor.jobs.context import Context
+from harness.executor.jobs.kinds import Job
+from harness.executor.local.machine import available_cores
 from harness.executor.plan import make_plan
 from harness.executor.work import Work
 from harness.registry.errors import InputError
@@ -42,13 +46,18 @@ def tune(args: Namespace) -> bool:
     spaces, notes = searches_of(experiment, given, asked, is_ablation=file is not None)
     for label, search in spaces.items():
         output.remark(f"{label}: searching {', '.join(f'{path}={where}' for path, where in search.space.items())}")
-    for note in notes:
+    for note in (*notes, *plan.notes):
         output.remark(note)
 
+    def measure(jobs: Sequence[Job]) -> list[Job]:
+        measured, warnings = forecast(jobs, args.jobs or available_cores(), output.remark)
+        for warning in warnings:
+            output.remark(warning)
+        return measured
+
     with open_scheduler(Context.capture(file), results, args.jobs, args.cluster) as pool:
-        scorer = Scorer(
-            Work(plan, results).current, results, lambda jobs: follow(pool.run(jobs), jobs, results, quiet=True)
-        )
+        untuned = Work(plan, results).current
+        scorer = Scorer(untuned, results, lambda jobs: follow(pool.run(jobs), jobs, results, quiet=True), measure)
         try:
             winners = Tuner(scorer, seeds, pool.cores, output.remark).tune(name, spaces, args.trials)
         except CrashError as error:

@@ -5,7 +5,9 @@ from argparse import Namespace
 
 import harness.algorithms.presets  # noqa: F401 (defines the classes that records name)
 from harness.execution import run_shown
+from harness.executor.forecast import forecast
 from harness.executor.jobs.context import Context
+from harness.executor.local.machine import available_cores
 from harness.executor.recorded import chosen, defining_file
 from harness.executor.verification import plan_checks
 from harness.registry.loading import find_experiment
@@ -23,7 +25,8 @@ def verify(args: Namespace) -> bool:
     out, matches = output.console(), 0
     with tempfile.TemporaryDirectory() as folder:
         jobs = {check.job.key: check.job for check in checks}
-        run_shown(list(jobs.values()), Context.capture(file), scratch := Results(folder), args.jobs)
+        measured = forecast(list(jobs.values()), args.jobs or available_cores(), output.remark).jobs
+        run_shown(measured, Context.capture(file), scratch := Results(folder), args.jobs)
         for check in checks:
             again = scratch.summary(check.job.key)
             assert again is not None

@@ -9,10 +9,9 @@ from typing import Any, Literal, get_args
 import torch
 
 from harness.envs.task import Task, resolve
-from harness.executor.estimates import trial_bytes, trial_seconds
+from harness.executor.estimates import guessed_bytes, guessed_seconds
 from harness.executor.jobs.anchors import AnchorJob
 from harness.executor.jobs.trials import TrialJob
-from harness.executor.local.machine import gigabytes
 from harness.registry.config import Config
 from harness.registry.dependencies.config_code import ConfigCode
 from harness.registry.dependencies.surroundings import Surroundings
@@ -29,7 +28,11 @@ from harness.training.algorithm import Algorithm
 EngineChoice = Literal["auto", "compiled", "eager"]
 # Below this, the eager engine has finished before a build would have.
 COMPILE_FROM_STEPS = 5000
-MAX_WEIGHTS, MAX_BYTES = 200_000_000, 256_000_000_000
+MAX_WEIGHTS = 200_000_000
+_NO_COMPILER = (
+    "There is no C++ compiler, so acting and updates both run on the eager engine, which with small networks is 10 to "
+    "30 times slower. Install g++ or clang, or name one in CXX."
+)
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ def make_plan(
         if device != "cpu" and not task.spaces.image:
             raise InputError(f"--device {device} is for images. The networks for {env.name} are faster on the CPU.")
         for label, config in variants.items():
-            needs = _try_out(config, task, steps, chosen, experiment.evaluation, f"{label!r} on {env.name}")
+            needs = _try_out(config, task, steps, experiment.evaluation, f"{label!r} on {env.name}")
             versions, dependencies = code.versions(config), task.dependencies | code.dependencies(config)
             for seed in range(experiment.seeds):
                 trial = Trial(config, task.identity, seed, steps, experiment.evaluation, chosen, device, versions)
@@ -119,14 +122,14 @@ def make_plan(
         entries=entries,
     )
     slow = engine == "auto" and not find_compiler() and any(env.steps >= COMPILE_FROM_STEPS for env in envs)
-    notes = ["There is no C++ compiler, so updates run on the eager engine, about ten times slower."] if slow else []
+    notes = [_NO_COMPILER] if slow else []
     file = file or next(reversed(files_of(experiment)), None)
     return Plan(manifest, trials, anchors, file, notes, surroundings.dependencies.home)
 
 
 def trial_job(trial: Trial, task: Task, title: str) -> TrialJob:
     config, code = trial.algorithm, ConfigCode([trial.algorithm], task.dependencies.home)
-    needs = _try_out(config, task, trial.steps, trial.engine, trial.evaluation, title)
+    needs = _try_out(config, task, trial.steps, trial.evaluation, title)
     trial = replace(trial, code_versions=code.versions(config))
     return TrialJob(trial, task, title, *needs, task.dependencies | code.dependencies(config))
 
@@ -143,30 +146,21 @@ def _choose_engine(choice: EngineChoice, steps: int, task: Task) -> EngineName:
     return choice
 
 
-def _try_out(
-    config: Config, task: Task, steps: int, engine: EngineName, evaluation: Evaluation, what: str
-) -> tuple[float, int]:
-    """Builds the agent, and returns the seconds and the bytes that a trial should take."""
+def _try_out(config: Config, task: Task, steps: int, evaluation: Evaluation, what: str) -> tuple[float, int]:
+    """Builds the agent, and returns a first guess at the seconds and the bytes that a trial will take."""
     if not isinstance(config, Algorithm):
         raise InputError(f"Cannot run {what}: {type(config).__name__} is a part, not an algorithm such as PPO(...).")
     try:
         with _WeightLimit():
             agent = config.checked_agent(task.spaces)
-        _check_instances(config, task, steps, evaluation)
-        if (memory := trial_bytes(config, agent, task, steps)) > MAX_BYTES:
-            raise InputError(f"its buffers need about {gigabytes(memory)}, and the limit is {gigabytes(MAX_BYTES)}.")
     except Exception as error:
         raise InputError(f"Cannot run {what}: {explain(error)}") from None
-    return trial_seconds(config, agent, task, steps, engine), memory
-
-
-def _check_instances(algorithm: Algorithm, task: Task, steps: int, evaluation: Evaluation) -> None:
-    if task.second_instance and algorithm.cores == 1:
-        cause = f"a second instance of the environment cannot be opened ({task.second_instance}), and"
-        if (actors := algorithm.footprint(steps)[0]) > 1:
-            raise InputError(f"{cause} each of its {actors} actors needs one. Train with one actor.")
-        if evaluation.every and evaluation.every < steps:
-            raise InputError(f"{cause} evaluation during training needs one. Leave out Evaluation(every=...).")
+    if task.second_instance and config.cores == 1 and evaluation.every and evaluation.every < steps:
+        raise InputError(
+            f"Cannot run {what}: a second instance of the environment cannot be opened ({task.second_instance}), and "
+            "evaluation during training needs one. Leave out Evaluation(every=...)."
+        )
+    return guessed_seconds(task, steps), guessed_bytes(agent, config.cores)
 
 
 class _WeightLimit(torch.overrides.TorchFunctionMode):

@@ -52,6 +52,8 @@ class Summary(Record):
     evaluations: list[tuple[int, float]] = []
     seconds: float | None = None
     cpu_seconds: float | None = None
+    engine: Literal["compiled", "fallback", "eager"] | None = None
+    """How it really ran, whichever engine `trial` asked for. With `fallback`, a function could not be compiled."""
     native_step: bool = False
     unstable_episodes: int = 0
     curve_steps: list[int] = []

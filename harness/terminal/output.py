@@ -51,7 +51,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 86400:,.0f} days"
 
 
-def plan(plan: "Plan", missing: set[str], seconds: float, jobs: int) -> None:
+def plan(plan: "Plan", missing: set[str]) -> None:
     manifest, out = plan.manifest, console()
     asked = Counter(entry.variant for entry in manifest.entries)
     done = Counter(entry.variant for entry in manifest.entries if entry.key not in missing)
@@ -67,10 +67,15 @@ def plan(plan: "Plan", missing: set[str], seconds: float, jobs: int) -> None:
     out.print(manifest.name, style="bold")
     out.print(f"{manifest.question}\n".lstrip())
     out.print(_table(["Variant", "Difference from the baseline", "Done"], rows, text_columns=2), "")
-    out.print(_table(["Environment", "Steps"], [[env.name, f"{env.steps:,}"] for env in manifest.envs]), "")
+    engines = {entry.env: plan.trials[entry.key].trial.engine for entry in manifest.entries}
+    envs = [[env.name, engines[env.name], f"{env.steps:,}"] for env in manifest.envs]
+    out.print(_table(["Environment", "Engine", "Steps"], envs, text_columns=2), "")
     out.print(f"The baseline on {first.env}: {spell(describe(plan.trials[first.key].trial.algorithm))}\n")
+
+
+def work_left(plan: "Plan", missing: set[str], seconds: float, jobs: int) -> None:
     needed = f", which need roughly {duration(seconds)} with --jobs {jobs}" if missing else ""
-    out.print(f"{len(plan.trials) - len(missing)} trials done and {len(missing)} missing{needed}.")
+    console().print(f"{len(plan.trials) - len(missing)} trials done and {len(missing)} missing{needed}.")
     for note in plan.notes:
         remark(note)
 

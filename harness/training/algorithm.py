@@ -1,7 +1,7 @@
 """What the engine asks of an algorithm."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import nn
 
@@ -22,17 +22,6 @@ class Agent(nn.Module, ABC):
     @abstractmethod
     def greedy(self) -> Policy | Behaviour:
         """Returns how it acts when it is evaluated."""
-
-
-class Footprint(NamedTuple):
-    """What an algorithm holds at once."""
-
-    actors: int = 1
-    batch: int = 0
-    """Rows that go through a network together."""
-    replay: int = 0
-    """Rows that wait in memory."""
-    networks: int = 1
 
 
 class Algorithm(Config):
@@ -58,14 +47,6 @@ class Algorithm(Config):
 
     def measure(self, agent: Any, run: "Run", step: int) -> None:
         """Runs after each evaluation, off the clock, for whatever it passes to `run.measure`."""
-
-    def workload(self) -> tuple[float, float]:
-        """Updates for each environment step, and rows in each update. Only estimates of time use it."""
-        return 0.1, 64
-
-    def footprint(self, steps: int) -> tuple[int, int, int, int]:
-        """For a trial of so many steps. Only estimates of memory use it."""
-        return Footprint()
 
     def checked_agent(self, spaces: Spaces) -> Agent:
         """Returns a new agent, or raises `InputError` if the algorithm cannot take these spaces."""

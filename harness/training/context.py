@@ -40,6 +40,8 @@ class Context:
     """How many asynchronous workers there were, and their mode."""
     before_learning: Callable[[Rollout], None] = lambda rollout: None
     """Checkpoints see each rollout here, and may put the saved one in its place."""
+    max_workers: int | None = None
+    """A dry run starts only so many of its workers, and interleaves them."""
 
     def for_child(self, clock: Clock) -> "Context":
         """Returns that of a forked process, which has a history, a state and things to close of its own."""

@@ -59,6 +59,8 @@ def run_workers(run: Run, work: Callable[[Worker], Iterator[None]], count: int, 
     context, progress, steps, updates = run._context, run._count, SharedCounter(count), SharedCounter(count)
     assert isinstance(progress, Progress), "a worker has no workers of its own"
     context.workers = count, mode
+    if context.max_workers:
+        count, mode = min(count, context.max_workers), "interleaved"
     context.state.objects += steps, updates
 
     def start(number: int, context: Context) -> Iterator[None]:

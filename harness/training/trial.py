@@ -50,7 +50,7 @@ def train(
     torch.set_flush_denormal(True)
     algorithm, task, divergence = cast(Algorithm, trial.algorithm), task.with_new_statistics(), None
     try:
-        context = _context(replace(trial, engine="eager") if eager_because else trial, task)
+        context = new_context(replace(trial, engine="eager") if eager_because else trial, task)
         agent, history, clock = context.agent, context.history, context.clock
         first_weights = [weights.detach().clone() for weights in agent.parameters()]
         if eager_because:
@@ -85,7 +85,8 @@ def train(
     )
 
 
-def _context(trial: Trial, task: Task) -> Context:
+def new_context(trial: Trial, task: Task) -> Context:
+    """Builds the trial's agent, and returns the context that holds it."""
     with global_generators(trial.seed, "weights"):
         agent = cast(Algorithm, trial.algorithm).checked_agent(task.spaces)
     for module in agent.modules():

@@ -31,10 +31,13 @@ class Scorer:
     results: Results
     run: Callable[[Sequence[Job]], int]
     """The function that runs jobs, and returns how many crashed."""
+    measure: Callable[[Sequence[Job]], Sequence[Job]] = list
+    """The function that returns jobs with their measured time and memory."""
     anchors: dict[str, Sequence[float]] = field(default_factory=dict)
     """The scores that count as 0 and 1 in each environment."""
     inputs: Inputs = field(default_factory=dict)
     """What the candidates' trials have read."""
+    _untuned_keys: dict[str, str] = field(default_factory=dict)
 
     def trials(self, label: str, changes: Mapping[str, Any], seeds: Sequence[int], title: str) -> list[TrialJob]:
         """Returns a candidate's trials, seed by seed, with one for each environment."""
@@ -45,16 +48,26 @@ class Scorer:
                 job = self.plan.trials[entry.key]
                 trial = replace(job.trial, algorithm=job.trial.algorithm.replace(changes), seed=seed)
                 jobs.append(replace(job, trial=trial, title=f"{title} on {entry.env}, seed {seed}", stored_as=None))
+                self._untuned_keys[trial.key] = entry.key
         return [*map(self.finder.current, jobs)]
 
     @functools.cached_property
     def finder(self) -> Finder:
         return Finder(self.results, PresentInputs(self.plan.home))
 
+    @functools.cached_property
+    def _measured(self) -> dict[str, Job]:
+        return {job.key: job for job in self.measure(list(self.plan.trials.values()))}
+
+    def _with_estimates(self, job: TrialJob) -> TrialJob:
+        """A search has too many candidates to measure each, so they take the estimates of their untuned variant."""
+        untuned = self._measured[self._untuned_keys[job.first_key]]
+        return replace(job, seconds=untuned.seconds, memory=untuned.memory)
+
     def finish(self, groups: Sequence[Sequence[TrialJob]]) -> None:
         """Runs what is missing. The first runs of a study fix its scale."""
         jobs = {job.key: job for group in groups for job in group}
-        missing = left_to_run(jobs.values(), self.results)
+        missing = map(self._with_estimates, left_to_run(jobs.values(), self.results))
         if self.run([*missing, *self.plan.missing_anchors(self.results)]):
             raise CrashError("A trial crashed, so the study stopped. Once that is fixed, the same command continues.")
         for job in jobs.values():

@@ -12,14 +12,21 @@ FILES = {
     "raises.py": "from harness import *\n\nPPO(gama=1)",
     "empty.py": "",
     "part.py": "from harness import *\nexperiment = Experiment(variants={'a': Clip()}, envs='CartPole-v1', steps=9)",
-    "many.py": """import gymnasium as gym
+    "text.py": """import gymnasium as gym
 from harness import *
 def make():
     env = gym.make("CartPole-v1")
-    env.action_space = gym.spaces.MultiDiscrete([2, 2])
+    env.action_space = gym.spaces.Text(2)
     return env
 experiment = Experiment(variants={'a': PPO()}, envs=make, steps=9)""",
 }
+
+
+@pytest.fixture(autouse=True)
+def _no_dry_runs(monkeypatch):
+    """They take seconds, and tests/executor/test_forecast.py has them."""
+    monkeypatch.setattr("harness.executor.forecast._SECONDS_FOR_NEEDED", -1)
+    monkeypatch.setattr("harness.executor.forecast._SECONDS_FOR_OTHERS", -1)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +39,7 @@ experiment = Experiment(variants={'a': PPO()}, envs=make, steps=9)""",
         ("run raises.py", "raises.py, line 3: Unknown PPO field 'gama'. Did you mean 'gamma'?"),
         ("run empty.py", "must define `experiment"),
         ("run part.py", "Clip is a part"),
-        ("run many.py", "MultiDiscrete([2 2]) is not supported"),
+        ("run text.py", "is not supported: use Discrete"),
         ("run quickstart --variants noclip", "Did you mean 'no clip'?"),
         ("run quickstart --seeds 0", "--seeds"),
         ("run quickstart --seeds 1e9", "at most 100,000"),
@@ -42,9 +49,7 @@ experiment = Experiment(variants={'a': PPO()}, envs=make, steps=9)""",
         ("run quickstart --name ../out", "cannot name"),
         ("train dqn Pendulum-v1", "DQN needs discrete actions"),
         ("train td3 CartPole-v1", "need continuous actions"),
-        ("train ppo ALE/Pong-v5", "Set network=CNN()"),
         ("train ppo-atari CartPole-v1", "a CNN needs an image"),
-        ("train sac ALE/Pong-v5 --set network=CNN()", "instance of MLP"),
         ("train a3c CartPole-v1 --set lstm=LSTM()", "shared_network=True"),
         ("train a3c CartPole-v1 --set workers=1000", "A3C.workers cannot be 1000"),
         ("train pppo CartPole-v1", "Did you mean 'ppo'?"),

@@ -13,6 +13,7 @@ from support import TINY_PPO, run, task_of
 
 from harness import A2C, Env, Evaluation, Experiment, InputError
 from harness.envs.task import resolve
+from harness.executor.forecast import forecast
 from harness.executor.plan import make_plan
 
 
@@ -118,7 +119,7 @@ def test_a_simulator_with_one_instance_trains_where_one_is_enough():
     with pytest.raises(InputError, match=r"second instance.*in use.*Leave out Evaluation\(every"):
         plan(TINY_PPO, evaluation=Evaluation(every=32))
     with pytest.raises(InputError, match="each of its 8 actors needs one"):
-        plan(A2C())
+        forecast(list(plan(A2C()).trials.values()), 1, print)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import math
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -26,7 +27,7 @@ RATE_ALONE = ["gamma=off", "objective.epsilon=off", "advantage.lam=off"]
 
 def search(total, asked=RATE_ALONE, folder="results", stop_after=math.inf, seeds=3, cores=1):
     """With a known function for training: the best rate is 0.001, and one over 0.004 diverges."""
-    results, trained = Results(folder), []
+    results, trained, measured, memories = Results(folder), [], [], set()
     plan = make_plan(Experiment(variants={"a": TINY_PPO}, envs="CartPole-v1", steps=100), "study")
 
     def train(jobs):
@@ -37,14 +38,25 @@ def search(total, asked=RATE_ALONE, folder="results", stop_after=math.inf, seeds
             if len(trained) >= stop_after:
                 return 1
             trained.append(job.trial)
+            memories.add(job.memory)
             rate = job.trial.algorithm.learning_rate
             status = "diverged" if rate > 4e-3 else "finished"
             save(results.summary_path(job.key), summary(job.key, 3 - abs(math.log10(rate) + 3), status=status))
         return 0
 
-    tuner = Tuner(Scorer(plan, results, train), seeds, cores, lambda text: None)
+    def measure(jobs):
+        measured.append(jobs)
+        return [replace(job, memory=7) for job in jobs]
+
+    tuner = Tuner(Scorer(plan, results, train, measure), seeds, cores, lambda text: None)
     ((study, changes),) = tuner.tune("study", searches({"a": [TINY_PPO]}, (), (), parse_space(asked)), total)
-    return SimpleNamespace(candidates=study.candidates, changes=changes, trained=trained, study=study)
+    found = {"trained": trained, "measurements": len(measured), "memories": memories}
+    return SimpleNamespace(candidates=study.candidates, changes=changes, study=study, **found)
+
+
+def test_candidates_share_one_measurement_and_a_finished_study_needs_none():
+    first, again = search(3), search(3)
+    assert (first.measurements, first.memories, again.measurements) == (1, {7}, 0)
 
 
 def test_the_search_starts_at_the_defaults_prunes_and_finds_the_best():

@@ -1,6 +1,5 @@
 """A cluster's worker's side of a job: it runs in a scratch folder, in a process of its own, and its files go back."""
 
-import hashlib
 import tempfile
 import threading
 import time
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from distributed import Status, Worker, get_worker
 
 from harness.executor.jobs.context import Context
-from harness.executor.jobs.provenance import provenance
+from harness.executor.jobs.provenance import provenance, source_digest
 from harness.executor.local.gpu import why_no_gpu_on_worker
 from harness.executor.local.machine import available_memory
 from harness.executor.local.runner import Message, Runner
@@ -61,11 +60,7 @@ def worker_info(packages: Iterable[str], needs_gpu: bool = False) -> WorkerInfo:
     versions["python"] = versions["python"].rpartition(".")[0]
     # 2.13.0+cpu and 2.13.0+cu130 are builds of one source. Another package's label may name a commit, so it counts.
     versions["torch"] = versions["torch"].partition("+")[0]
-    # Two checkouts have one version number.
-    root = Path(__file__).parents[2]
-    files = sorted(path for path in root.rglob("*") if path.suffix in (".py", ".h"))
-    code = b"".join(path.read_bytes() for path in files if not path.is_relative_to(root / "experiments"))
-    versions["rl-harness's source"] = hashlib.sha256(code).hexdigest()[:8]
+    versions["rl-harness's source"] = source_digest()
     return WorkerInfo(versions, bool(find_compiler()), available_memory(), why_no_gpu_on_worker() if needs_gpu else "")
 
 

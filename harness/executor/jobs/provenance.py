@@ -1,6 +1,7 @@
 """The software and hardware that a trial ran on."""
 
 import functools
+import hashlib
 import importlib.metadata
 import platform
 import re
@@ -23,6 +24,14 @@ def provenance() -> dict[str, Any]:
         "hardware": {"cpu": _cpu(), "cores": available_cores(), "system": f"{platform.system()} {platform.machine()}"},
         "compiler": _compiler(),
     }
+
+
+def source_digest() -> str:
+    """Returns a hash of rl-harness's own code, since two checkouts have one version number."""
+    root = Path(__file__).parents[2]
+    files = sorted(path for path in root.rglob("*") if path.suffix in (".py", ".h"))
+    code = b"".join(path.read_bytes() for path in files if not path.is_relative_to(root / "experiments"))
+    return hashlib.sha256(code).hexdigest()[:8]
 
 
 def _commit() -> str | None:

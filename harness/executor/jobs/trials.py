@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from harness.compiler.program import MismatchError
+from harness.compiler.program import MismatchError, is_fallback_note
 from harness.envs.instability import unstable_episodes
 from harness.envs.task import Task
 from harness.executor.jobs.provenance import provenance
@@ -21,7 +21,7 @@ from harness.registry.dependencies.inputs import Inputs
 from harness.registry.dependencies.recording import InputRecorder
 from harness.registry.dependencies.transfer import Dependencies
 from harness.registry.settings import seconds_from
-from harness.registry.trial import Trial
+from harness.registry.trial import EngineName, Trial
 from harness.store.curves import SCORED_EPISODES, binned, curve_steps, rounded
 from harness.store.files import clear_unfinished
 from harness.store.records import NUMERICS_VERSION, Summary
@@ -38,7 +38,7 @@ class TrialJob:
     title: str
     seconds: float
     memory: int
-    """Both are estimates."""
+    """The seconds and the bytes are estimates, which decide only when and where it runs."""
     dependencies: Dependencies
     stored_as: str | None = None
     """The key of its record, where that is not the trial's own."""
@@ -99,6 +99,7 @@ class TrialJob:
             weights[name] = torch.from_numpy(values)
         findings = _findings(outcome, self.steps) | {"notes": [*outcome.history.notes, *notes]}
         findings |= {"inputs": recorder.inputs(), "unstable_episodes": unstable_episodes()}
+        findings["engine"] = _engine("eager" if file.eager_because else self.trial.engine, outcome)
         summary = self._summary(processes=self.cores, **findings)
         contents: list[bytes | Summary] = [safetensors.torch.save(weights), _archive(outcome), summary]
         for path, content in zip(self.outputs(results), contents, strict=True):
@@ -126,6 +127,11 @@ def left_to_run(jobs: Iterable[TrialJob], results: Results) -> list[TrialJob]:
         else:
             left.append(job)
     return left
+
+
+def _engine(chosen: EngineName, outcome: Outcome) -> str:
+    """Notes tell, since they alone are gathered from workers' processes and carried through checkpoints."""
+    return "fallback" if any(map(is_fallback_note, outcome.history.notes)) else chosen
 
 
 def _findings(outcome: Outcome, budget: int) -> dict[str, Any]:
