@@ -98,7 +98,9 @@ def make_plan(
         )
         chosen = _choose_engine(engine, steps, task)
         if device != "cpu" and not task.spaces.image:
-            raise InputError(f"--device {device} is for images. The networks for {env.name} are faster on the CPU.")
+            raise InputError(
+                f"--device {device} is for observations that are one large image, and {env.name} has others."
+            )
         for label, config in variants.items():
             needs = _try_out(config, task, steps, experiment.evaluation, f"{label!r} on {env.name}")
             versions, dependencies = code.versions(config), task.dependencies | code.dependencies(config)

@@ -12,7 +12,7 @@ from harness.envs.known_answers import Eventful
 from harness.training.generators import global_generators
 
 SAMPLE = {"ppo", "dqn", "sac", "a3c", "trpo", "cem"}
-NAMES = [name for name in PRESETS if not name.endswith("-atari")]
+NAMES = [name for name in PRESETS if not name.endswith("-atari") and name != "td-actor-critic"]
 
 
 class Frozen(nn.Linear):
@@ -52,6 +52,12 @@ def test_each_layer_behaves_as_in_torch(name):
     norms = [layer for _, layer in layers if isinstance(layer, nn.BatchNorm1d)]
     assert (norms[0].weight != 1).all()
     assert norms[0].running_mean.any() != isinstance(config, CEM)  # which only ever acts
+
+
+def test_batch_norm_refuses_a_batch_of_one_as_in_torch():
+    config, steps = config_of("td-actor-critic")
+    with pytest.raises(ValueError, match="Expected more than 1 value per channel"):
+        run(config, Eventful, steps)
 
 
 @pytest.mark.parametrize("check", ["log_probabilities", "compiled_equals_eager", "resuming", "same_seed"])

@@ -90,6 +90,15 @@ def test_a_subclass_with_its_own_dropout_does_not_get_the_stock_one_too():
         assert [one.p for one in network.build((4,)) if isinstance(one, nn.Dropout)] == [network.dropout]
 
 
+def test_a_subclasss_own_whole_makes_policies_and_critics():
+    class Bounded(MLP):
+        def whole(self, inputs, outputs, gain=1):
+            return super().whole(inputs, outputs, gain).append(nn.Softsign())
+
+    for module in (Bounded().with_head(FLAT, 2), ActionValue(FLAT, Bounded()).layers):
+        assert (len(module), type(module[-1])) == (6, nn.Softsign)
+
+
 def test_stored_policies_keep_their_names():
     def names(module):
         return [name.removesuffix(".weight") for name in module.state_dict() if name.endswith("weight")]
