@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from quick import quick
 from support import run
@@ -16,6 +17,7 @@ def presets(kind, sample, classes=object):
     """Each that takes the kind of action. Those outside the sample are left to the matrix."""
     configs = {name: preset(name) for name in PRESETS if not name.endswith("-atari")}
     names = [name for name, config in configs.items() if kind in config.supports and isinstance(config, classes)]
+    names = [name for name in names if name not in ("ddpg", "td3")]  # their parts refuse discrete actions
     assert set(sample) <= set(names)
     return [pytest.param(name, marks=[] if name in sample else pytest.mark.matrix) for name in names]
 
@@ -83,7 +85,7 @@ class MaskedBandit(gym.Env):
         return np.ones(1, np.float32), float(action), True, False, {}
 
 
-@pytest.mark.parametrize("name", presets("discrete", ["ppo", "dqn", "sac", "acer", "async-sarsa"]))
+@pytest.mark.parametrize("name", presets("discrete", ["ppo", "dqn", "acer", "async-sarsa"]))
 def test_the_best_allowed_arm_is_learned_and_no_forbidden_one_is_pulled(name):
     assert greedy_return(name, MaskedBandit) == np.mean([env.mask[1] for env in evaluation_starts(MaskedBandit)])
 
@@ -113,7 +115,7 @@ class LockedDoor(gym.Env):
     """From the start, action 0 pays 0.5 and ends, and action 1 leads to a door. There action 1 pays 4, and 0 nothing.
 
     Half the episodes begin at the door, and only in those is it open. A target that ignores the next state's mask
-    therefore makes the door look better than 0.5.
+    therefore overrates the way to the door.
     """
 
     observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
@@ -132,8 +134,11 @@ class LockedDoor(gym.Env):
 
 @pytest.mark.parametrize("name", presets("discrete", ["dqn", "sac"], DQN | SAC | AsyncQ))
 def test_a_target_passes_over_what_the_next_state_forbids(name):
-    best = np.mean([4 if env.at_door else 0.5 for env in evaluation_starts(LockedDoor)])
-    assert greedy_return(name, LockedDoor) == best
+    config, steps = quick(name)
+    agent = run(config, LockedDoor, steps).agent.eval()
+    start, actions = torch.tensor([[1.0, 0, 1, 1]] * 2), torch.tensor([[0.0], [1]])
+    q = agent.critics[0] if isinstance(config, SAC) else agent.q
+    assert q(start, actions).tolist() == pytest.approx([0.5, 0], abs=0.2)  # and not γ times 4
 
 
 class FindTheSide(gym.Env):
