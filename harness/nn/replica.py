@@ -23,7 +23,9 @@ class Replica:
         """The copy's parameters."""
         if list(map(id, network.parameters())) != list(map(id, shared.parameters)):
             raise ValueError("A replica's optimiser must be one of `network.parameters()`, all of them and in order.")
-        self._shared_network, self._shared, self._current_rate = network, shared, rate
+        self._shared, self._current_rate = shared, rate
+        layers = zip(self.network.modules(), network.modules(), strict=True)
+        self._layers_with_buffers = [(ours, theirs) for ours, theirs in layers if ours._buffers]
 
     def anneal(self) -> None:
         """Sets the learning rate that the schedule gives for now."""
@@ -39,7 +41,8 @@ class Replica:
         norm = self._shared.step(gradients)
         for ours, shared in zip(self.parameters, self._shared.parameters, strict=True):
             ours.copy_(shared)
-        copy_buffers(self.network, self._shared_network)  # those that a layer has replaced, and so no longer shares
+        for layer, shared_layer in self._layers_with_buffers:
+            copy_buffers(layer, shared_layer)  # those that the layer has replaced, and so no longer shares
         return norm
 
     def state_dict(self) -> dict[str, Any]:

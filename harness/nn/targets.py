@@ -1,6 +1,7 @@
 """Copies of a network: a target network that lags behind it, or an asynchronous worker's own."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -23,9 +24,12 @@ def copy_network(network: Module, *, share_buffers: bool = False) -> Module:
 
 
 def copy_buffers(source: nn.Module, to: nn.Module) -> None:
-    """Copies the buffers that the two networks do not share, such as batch normalisation's statistics."""
-    for ours, theirs in zip(to.buffers(), source.buffers(), strict=True):
-        if ours is not theirs:
+    """Copies those of a layer's own buffers that the two do not share, such as batch normalisation's statistics."""
+    for name, theirs in source._buffers.items():
+        ours = to._buffers.get(name)
+        if theirs is None or ours is None or ours.shape != theirs.shape:
+            to._buffers[name] = None if theirs is None else theirs.detach().clone()
+        elif ours is not theirs:
             ours.copy_(theirs.detach())
 
 
@@ -47,19 +51,25 @@ class TargetModel(nn.Module, Generic[Module]):
         """Calls the copy."""
         return self.network(*inputs, **options)
 
-    @torch.no_grad()
     def polyak_update(self, tau: float) -> None:
         """Moves each weight by the share `tau` of the way to the online network's, and copies the buffers."""
-        for ours, theirs in zip(self.network.parameters(), self._online[0].parameters(), strict=True):
-            if ours.is_floating_point():
-                ours.add_(tau * (theirs - ours))
-            else:
-                ours.copy_(theirs)
-        copy_buffers(self._online[0], self.network)
+        self._follow(lambda ours, theirs: ours.lerp_(theirs, tau) if ours.is_floating_point() else ours.copy_(theirs))
 
-    @torch.no_grad()
     def hard_update(self) -> None:
         """Copies the online network's weights and buffers."""
-        for ours, theirs in zip(self.network.parameters(), self._online[0].parameters(), strict=True):
-            ours.copy_(theirs)
-        copy_buffers(self._online[0], self.network)
+        self._follow(Tensor.copy_)
+
+    @torch.no_grad()
+    def _follow(self, move: Callable[[Tensor, Tensor], object]) -> None:
+        """Walks the layers anew each time, since the online network may have been given others, as in a reset."""
+        layers: list[tuple[Any, Any]] = [(self.network, self._online[0])]
+        moved = set()  # a tied weight moves once
+        for ours, theirs in layers:  # which grows meanwhile; `parameters()` and `buffers()` take several times as long
+            if ours._modules.keys() != theirs._modules.keys() or ours._parameters.keys() != theirs._parameters.keys():
+                raise ValueError(f"A {type(theirs).__name__} has other layers or parameters than its target network.")
+            layers += [(layer, theirs._modules[name]) for name, layer in ours._modules.items() if layer is not None]
+            for name, weights in ours._parameters.items():
+                if weights is not None and id(weights) not in moved:
+                    moved.add(id(weights))
+                    move(weights, theirs._parameters[name])
+            copy_buffers(theirs, ours)

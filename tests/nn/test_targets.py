@@ -98,6 +98,27 @@ def test_it_sees_observations_as_the_online_network_normalises_them():
     assert torch.equal(target(x), online(x))
 
 
+def test_it_follows_a_layer_that_was_reset_by_replacing_it_and_refuses_one_that_was_added():
+    target = TargetModel(online := network())
+    online[0], online[2] = nn.Linear(3, 3, bias=False), nn.BatchNorm1d(3)
+    online(torch.randn(8, 3))
+    target.polyak_update(1.0)
+    torch.testing.assert_close(target.network.state_dict(), online.state_dict(), rtol=0, atol=0)
+    online.append(nn.Linear(3, 3))
+    with pytest.raises(ValueError, match="other layers or parameters"):
+        target.hard_update()
+
+
+def test_a_replicas_buffers_reach_the_shared_network_even_if_a_layer_replaces_them():
+    online = network()
+    replica = Replica(online, Adam(online.parameters(), 0.1), lambda: 0.1)
+    loss = replica.network(torch.randn(8, 3)).sum()
+    replica.network[2].running_var = torch.full((3,), 7.0)
+    replica.minimize(loss)
+    torch.testing.assert_close(replica.network.state_dict(), online.state_dict(), rtol=0, atol=0)
+    assert (online[2].num_batches_tracked, online[2].running_var[0]) == (1, 7)
+
+
 def test_its_state_is_the_copys_alone():
     target = TargetModel(online := network())
     assert [*target.state_dict()] == [f"network.{name}" for name in online.state_dict()]
