@@ -61,7 +61,8 @@ class FinishedEpisodes:
         ends = (counts := self._counts()).cumsum()
         ranks = rng.integers(ends[-1], size=size)
         actors = ends.searchsorted(ranks, "right")
-        return self._oldest()[actors] + (ranks - (ends - counts)[actors]) * self._storage.actors
+        numbers: Indices = self._oldest()[actors] + (ranks - (ends - counts)[actors]) * self._storage.actors
+        return numbers
 
     def _oldest(self) -> Indices:
         """For each actor, the number of its oldest transition that is held."""

@@ -1,5 +1,7 @@
 """The n-step returns of sampled transitions. They are summed when they are sampled, so the buffer stores one step."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -17,15 +19,16 @@ class NStepReturns:
         self._storage, self._n_step, self._gamma = storage, n_step, gamma
         self.reward, self.terminated, self.discount = (torch.zeros(batch_size) for _ in range(3))
         self._last = np.zeros(batch_size, np.int64)
-        self._arrays = (
+        self._arrays: tuple[Any, ...] = (
             *(storage.arrays[name] for name in ("reward", "terminated", "truncated")),
             *(tensor.numpy() for tensor in (self.reward, self.terminated, self.discount)),
+            self._last,
         )
 
     def __call__(self, indices: Indices) -> Indices:
         """Fills `reward`, `terminated` and `discount`, and returns the index of each one's last step."""
         storage = self._storage
-        _follow(indices, storage.added - 1, storage.actors, self._n_step, self._gamma, *self._arrays, self._last)
+        _follow(indices, storage.added - 1, storage.actors, self._n_step, self._gamma, *self._arrays)
         return self._last
 
 

@@ -159,11 +159,11 @@ class ReplayBuffer:
         self._gather_last_step = Gather((storage.column("next_observation"),), size)
         self._returns = NStepReturns(storage, size, self._n_step, self._gamma)
         gathered: dict[str, Any] = dict(zip(names, self._gather_first_step.batch, strict=True))
+        (gathered["next_observation"],) = self._gather_last_step.batch
         extra = tuple(gathered.pop(name) for name in names if name not in Transitions._fields)
         self._batch = Transitions(
             **gathered,
             reward=self._returns.reward,
-            next_observation=self._gather_last_step.batch[0],
             terminated=self._returns.terminated,
             discount=self._returns.discount,
             extra=extra,

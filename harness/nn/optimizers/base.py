@@ -79,7 +79,7 @@ class BaseOptimizer(ABC):
     def share_memory(self) -> Self:
         """Moves the parameters, and the running averages that it can, to where forked processes share them."""
         for parameter in self.parameters:
-            parameter.share_memory_()  # type: ignore[no-untyped-call]
+            parameter.share_memory_()
         return self
 
     def for_worker(self, *, share_averages: bool) -> Self:

@@ -112,7 +112,7 @@ class FlatOptimizer(BaseOptimizer):
     def share_memory(self) -> Self:
         """Moves the parameters and the running averages to where forked processes share them."""
         for tensor in self.state.values():
-            tensor.share_memory_()  # type: ignore[no-untyped-call]
+            tensor.share_memory_()
         return super().share_memory()
 
     def _unshare_averages(self) -> None:
