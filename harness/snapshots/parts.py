@@ -21,7 +21,7 @@ from harness.snapshots.encoding import SCALARS, Pieces
 from harness.snapshots.memory import has_block
 
 GENERATORS = (np.random.Generator, np.random.RandomState, torch.Generator, random.Random)
-_OPEN_PACKAGES = ("gymnasium.wrappers.", "gymnasium.spaces.")
+_OPEN_PACKAGES = ("harness.", "gymnasium.wrappers.", "gymnasium.spaces.")
 
 
 class Parts(NamedTuple):
@@ -59,9 +59,18 @@ def kind_of(value: Any) -> str:
 
 
 def _has_open_attributes(value: Any) -> bool:
+    """Whether its attributes are taken for its state, as those of a user's class that has no `state_dict` must be."""
     module = type(value).__module__
     is_open = isinstance(value, SimpleNamespace | gym.Env) or is_users(module) or module.startswith(_OPEN_PACKAGES)
-    return (is_open or is_ours(type(value))) and hasattr(value, "__dict__")  # TEMPORARY
+    return is_open and hasattr(value, "__dict__")
+
+
+def may_have_state(value: Any) -> bool:
+    """Whether it is of a kind that changes in place, though it may turn out that it cannot be saved."""
+    if isinstance(value, type | FunctionType | ModuleType):
+        return False
+    is_known = isinstance(value, np.ndarray | torch.Tensor | Config) or hasattr(value, "state_dict")
+    return is_known or _has_open_attributes(value) or kind_of(value) not in ("opaque", "immutable")
 
 
 def parts_of(value: Any, kind: str) -> Parts:
@@ -81,8 +90,6 @@ def parts_of(value: Any, kind: str) -> Parts:
             return Parts([], dict(value))
         case tuple() | frozenset():
             return Parts([*value], {})
-    if hasattr(value, "kept_attributes"):  # TEMPORARY
-        return Parts([], {name: getattr(value, name) for name in value.kept_attributes})
     attributes = dict(vars(value)) if _has_open_attributes(value) else {}
     attributes.pop("_cached_spec", None)  # Gymnasium's wrappers make it when it is first asked for
     if isinstance(value, dict):

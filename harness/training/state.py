@@ -4,11 +4,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from harness.compiler.program import Programs
-from harness.registry.config import Config
 from harness.snapshots.encoding import decode, encode
 from harness.snapshots.loading import load
 from harness.snapshots.originals import Originals
-from harness.snapshots.parts import kind_of
+from harness.snapshots.parts import may_have_state
 from harness.snapshots.saving import save
 from harness.training.generators import GlobalGenerators
 
@@ -25,9 +24,10 @@ class TrainingState:
     def keep(self, *things: Any, **values: Any) -> Any:
         """Adds the things, and returns a namespace of the values."""
         for thing in things:
-            if thing is not None and kind_of(thing) in ("opaque", "immutable") and not isinstance(thing, Config):
+            if thing is not None and not may_have_state(thing):
                 raise TypeError(f"run.keep cannot restore {thing!r} in place. Give it by name: now = run.keep(x=x).")
-        self.objects += [*things, namespace := SimpleNamespace(**values)]
+        # What a namespace holds is the user's, so whatever in it cannot be saved is checked for changes.
+        self.objects += [SimpleNamespace(things=things), namespace := SimpleNamespace(**values)]
         self.is_complete = True
         self.note_originals()
         return namespace

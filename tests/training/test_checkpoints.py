@@ -15,16 +15,20 @@ import numpy as np
 import pytest
 import torch
 from quick import quick
-from support import TINY_PPO, task_of
+from support import TINY_PPO, run, task_of
 
 from harness import A2C, CNN, MLP, PPO, Conformance, Env, Evaluation, Memory, preset
+from harness.algorithms.presets import PRESETS
 from harness.conformance.resuming import MemoryFile, fault_in_resuming, findings
 from harness.envs.known_answers import Eventful, FindTheSquare
 from harness.envs.task import resolve
 from harness.registry.trial import Trial
+from harness.snapshots.originals import reachable
+from harness.snapshots.parts import is_ours, kind_of
 from harness.store.checkpoint import CheckpointFile
 from harness.training.checkpoints import CannotResumeError, Checkpoints
 from harness.training.run import Run
+from harness.training.state import TrainingState
 from harness.training.trial import train
 
 TINY_CNN = CNN(convolutions=((2, 8, 8),), hidden=(8,))
@@ -153,6 +157,47 @@ class Handmade(PPO):
 def test_all_that_run_keep_takes_comes_back():
     resumed, unbroken = resumed_and_unbroken(Handmade(network=MLP(hidden=(8,))), Env("Pendulum-v1"), 640)
     assert findings(resumed) == findings(unbroken)
+
+
+class Keeps(PPO):
+    """It changes one thing that no checkpoint can hold, which first matters when training has ended."""
+
+    thing: str
+
+    def train(self, agent, run):
+        make, change = UNSAVEABLE[self.thing]
+        run.keep(thing := make())
+        for _ in run.rollouts(agent.sampling(), 64):
+            change(thing)
+
+
+UNSAVEABLE = {
+    "objects": (lambda: np.zeros(1, object), lambda array: array.__iadd__(1)),
+    "masked": (lambda: np.ma.zeros(1), lambda array: array.__iadd__(1)),
+    "sparse": (lambda: torch.ones(1).to_sparse(), lambda tensor: tensor.mul_(2)),
+    "in a list": (lambda: [itertools.count()], lambda counters: next(counters[0])),
+}
+
+
+@pytest.mark.parametrize("thing", UNSAVEABLE)
+def test_run_keep_takes_what_cannot_be_saved_and_the_trial_then_does_not_resume(thing):
+    task = task_of("Pendulum-v1")
+    assert "be saved" in fault_in_resuming(trial_of(Keeps(thing=thing, network=MLP(hidden=(8,))), task, 600), task)
+
+
+@pytest.mark.parametrize("thing", [1, "text", (1, 2), itertools.count(), torch.optim.Adam, len])
+def test_run_keep_refuses_what_does_not_change_in_place(thing):
+    with pytest.raises(TypeError, match="Give it by name"):
+        TrainingState().keep(thing)
+
+
+@pytest.mark.parametrize("name", [name for name in PRESETS if not name.endswith("-atari")])
+def test_a_built_in_keeps_nothing_of_the_harness_that_lacks_a_state_dict(name, monkeypatch):
+    states, config = [], quick(name)[0]
+    monkeypatch.setattr(TrainingState, "note_originals", lambda state: states.append(state))
+    run(config, Eventful, 10, continuous="continuous" in config.supports)
+    held = [value for _, value in reachable(states[-1].objects) if is_ours(type(value))]
+    assert {type(value).__name__ for value in held if kind_of(value) not in ("state_dict", "immutable")} == set()
 
 
 def test_the_learner_is_checked_even_where_the_environment_does_not_repeat():
