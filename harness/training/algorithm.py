@@ -46,7 +46,7 @@ class Algorithm(Config):
         """Improves the agent until the run's rollouts end."""
 
     def measure(self, agent: Any, run: "Run", step: int) -> None:
-        """Runs after each evaluation, off the clock, for whatever it passes to `run.measure`."""
+        """Runs after each evaluation, off the clock and in evaluation mode, for whatever it passes to `run.measure`."""
 
     def checked_agent(self, spaces: Spaces) -> Agent:
         """Returns a new agent, or raises `InputError` if the algorithm cannot take these spaces."""

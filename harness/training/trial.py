@@ -11,6 +11,7 @@ from harness.envs.native import agrees, native_step
 from harness.envs.task import Task
 from harness.envs.wrapper_statistics import WrapperStatistics
 from harness.registry.trial import Trial
+from harness.rollout.policy import evaluation_mode
 from harness.rollout.transitions import DivergedError
 from harness.training.algorithm import Agent, Algorithm
 from harness.training.checkpoints import Checkpoints
@@ -58,7 +59,8 @@ def train(
         evaluator = Evaluator(context)
 
         def measure(step: int) -> None:
-            algorithm.measure(agent, run, step)
+            with evaluation_mode(agent):  # or measuring would move batch norm's statistics
+                algorithm.measure(agent, run, step)
 
         progress = Progress(context, evaluator, checkpoints, on_report=on_progress, on_evaluation=measure)
         context.state.objects += agent, progress, history, clock
