@@ -238,14 +238,14 @@ def test_networks_do_not_see_the_mask_and_the_normaliser_leaves_it():
     assert (agent.policy(batch).log_probs.exp() > 0).tolist() == [[True, False, True], [False, False, True]]
 
 
-def test_a_dueling_mean_is_over_the_allowed_actions():
+def test_a_dueling_networks_values_do_not_shift_with_the_mask():
     agent = QNetwork(MASKED, MLP(hidden=()), dueling=True)
     with torch.no_grad():
         agent.actions[0].bias.copy_(torch.tensor([1.0, 50, 3]))
         agent.state[0].bias.fill_(10)
     batch = torch.tensor([[0.0, 0, 0, 0, 1, 0, 1], [0, 0, 0, 0, 0, 0, 0]])
     q = agent(batch)
-    assert (q[0, ::2].tolist(), q[0].argmax(), agent.mean_over_actions(q, batch)[0]) == ([9, 11], 2, 10)
+    assert (q[0, ::2].tolist(), q[0].argmax(), agent.mean_over_actions(q, batch)[0]) == ([-7, -5], 2, -6)
     assert 0 * q[1].max() == 0  # as a termination multiplies it
 
 

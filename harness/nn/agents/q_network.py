@@ -38,7 +38,8 @@ class QNetwork(Agent):
     def _from_features(self, features: Tensor, observation: Any) -> Tensor:
         q: Tensor = self.actions(features)
         if self.state is not None:
-            q = self.state(features) + q - self.mean_over_actions(q, observation).unsqueeze(-1)
+            # Over forbidden actions too, or Q(s, a) would shift with the mask, which the network does not see.
+            q = self.state(features) + q - q.mean(-1, keepdim=True)
         return masked(q, self._mask(observation))
 
     def q(self, observation: Any, action: Tensor) -> Tensor:
@@ -46,7 +47,7 @@ class QNetwork(Agent):
         return self.forward(observation).gather(-1, action.long()).squeeze(-1)
 
     def mean_over_actions(self, values: Tensor, observation: Any) -> Tensor:
-        """Returns the mean of the values of the allowed actions. Of a dueling network's Q(s, ·), that is V(s)."""
+        """Returns the mean of the values of the allowed actions. Of an unmasked dueling Q(s, ·), that is V(s)."""
         mask = self._mask(observation)
         if mask is None:
             return values.mean(-1)
