@@ -96,4 +96,5 @@ class A3C(Asynchronous):
         gain = batch.advantage * policy.log_prob(batch.action)
         if self.entropy_weight is not None:
             gain = gain + self.entropy_weight * policy.entropy()
-        return self.value_weight * (batch.returns - value) ** 2 - gain
+        loss: Tensor = self.value_weight * (batch.returns - value) ** 2 - gain
+        return loss

@@ -83,7 +83,7 @@ class AsyncQ(Asynchronous):
 
     def train(self, agent: QNetwork, run: Run) -> None:
         optimizer = self.share(agent, run)
-        target, target_updates = TargetModel(agent).share_memory(), torch.tensor(0).share_memory_()  # type: ignore[no-untyped-call]
+        target, target_updates = TargetModel(agent).share_memory(), torch.tensor(0).share_memory_()
         self.in_workers(agent, optimizer, run, functools.partial(self.work, target, target_updates))
 
     def work(

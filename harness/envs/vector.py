@@ -74,7 +74,7 @@ class SubEnvs:
                 last = self._last_observation(info, number), _mask_in(info.get("final_info", {}), number)
                 reached[number], restarts[number] = last, reached[number]
         elif not self._resets_by_mask:
-            for number in np.flatnonzero(self._is_resetting):
+            for number in np.flatnonzero(self._is_resetting).tolist():
                 reached[number], restarts[number] = None, reached[number]
             self._is_resetting = ended
         elif ended.any():

@@ -67,6 +67,7 @@ class Normalizer(nn.Module):
         self.scale.copy_(self.moments.variance.clamp(min=variance_floor).rsqrt())
 
     def forward(self, observation: Tensor) -> Tensor:
+        """Returns the observations, standardised and clipped."""
         normalized = ((observation - self.shift) * self.scale).clamp(-self.limit, self.limit)
         return normalized if self.standardized is None else torch.where(self.standardized, normalized, observation)
 

@@ -149,7 +149,7 @@ class Config(Validated):
 
 def values_in_effect(config: Config) -> dict[str, Any]:
     """Returns the leaves, and with them the fields that a name stands for, such as `optimizer.weight_decay`."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in config:
         inner = values_in_effect(value) if isinstance(value, Config) else {}
         for mark in type(config).model_fields[name].metadata:

@@ -32,6 +32,7 @@ def test_results_change_only_with_a_revision(name, request):
     config, golden = quick(name)[0], json.loads(GOLDEN.read_text())
     env = "Pendulum-v1" if name in CONTINUOUS else "CartPole-v1"
     steps = 1500 if name == "cem" or name.startswith("reinforce") else 130
+    steps += 200 * (name in ("vppo", "not-sac"))  # which make no update until an episode of Pendulum has ended
     revisions = Trial(config, task_of(env).identity, 0, steps, Evaluation(), "eager").identity["code"]
     now = {
         "revisions": revisions,

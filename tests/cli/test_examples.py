@@ -36,7 +36,7 @@ def test_it_trains_on_the_compiled_path(name, steps, tmp_path):
 def test_on_taxi_only_the_unmasked_agent_takes_illegal_actions(tmp_path):
     masked, unmasked = (outcome_of("taxi", tmp_path, 2048, env).history for env in (0, 1))
     assert masked.notes == []
-    # Each of an episode's 200 steps costs 1, and an illegal pickup or drop-off 10. A drop-off at a wrong stand is allowed.
+    # Each of an episode's 200 steps costs 1, and an illegal pickup or drop-off 10.
     assert unmasked.episodes()[:, 1].mean() < -600 < -201 < masked.episodes()[:, 1].min()
 
 
