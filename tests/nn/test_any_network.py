@@ -67,7 +67,7 @@ def test_batch_norm_refuses_a_batch_of_one_as_in_torch():
 def test_it_conforms(name, check):
     config, steps = config_of(name)
     is_eager = check == "compiled_equals_eager" and isinstance(config, Reinforce)  # its batches have no fixed size
-    with pytest.raises(AssertionError, match="on the eager engine.*BatchNorm1d") if is_eager else nullcontext():
+    with pytest.raises(AssertionError, match="each call of a BatchNorm1d") if is_eager else nullcontext():
         Conformance(config, short_steps=steps).run(check)
 
 
