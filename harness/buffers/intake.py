@@ -35,6 +35,7 @@ class Intake:
         self._tensors: tuple[Any, ...] = ()
         self._entries: Entries = {}
         self._cut, self._collector = np.zeros(0, np.float32), 0
+        self._ends: Entries = {}
 
     def __call__(self, rollout: Rollout, extra: tuple[Tensor, ...]) -> Entries:
         """Returns the entries of each column, the extra ones last."""
@@ -42,6 +43,10 @@ class Intake:
         if len(tensors) != len(self._tensors) or not all(map(operator.is_, tensors, self._tensors)):
             self._accept(rollout, extra)
             self._tensors = tensors
+        elif self._ends:
+            self._report_breaks(self._ends, self._entries)
+        # Several actors may be a VectorEnv's, which can take steps between two rollouts.
+        self._ends = self._last_entries() if self._actors > 1 else {}
         if self._actors in (1, len(self._cut)):
             return self._entries
         return {
@@ -61,15 +66,21 @@ class Intake:
         if len(entries["reward"]) % self._actors:
             raise self._other_actors()
         # Each call of `run.rollouts` has environments of its own, and memory of its own for `cut`.
-        if self._entries and rollout.cut.data_ptr() != self._collector and len(entries["reward"]):
-            self._report_breaks(self._by_actor(entries["observation"])[:, 0])
+        if ends := self._ends or (rollout.cut.data_ptr() != self._collector and self._last_entries()):
+            self._report_breaks(ends, entries)
         self._entries, self._cut, self._collector = entries, rollout.cut.numpy(), rollout.cut.data_ptr()
 
-    def _report_breaks(self, first_observations: NDArray[Any]) -> None:
-        for actor, first in enumerate(first_observations if len(self._cut) else ()):
-            last = {name: self._by_actor(array)[actor, -1] for name, array in self._entries.items()}
-            if not (last["terminated"] or last["truncated"] or np.array_equal(last["next_observation"], first)):
-                self._on_break(actor, last["next_observation"])
+    def _last_entries(self) -> Entries:
+        """Returns a copy of how each actor's last transition ended."""
+        names = ("next_observation", "terminated", "truncated") if len(self._cut) else ()
+        return {name: self._by_actor(self._entries[name])[:, -1].copy() for name in names}
+
+    def _report_breaks(self, ends: Entries, entries: Entries) -> None:
+        if len(entries["reward"]):
+            reached, first = ends["next_observation"], self._by_actor(entries["observation"])[:, 0]
+            differs = (reached != first).reshape(self._actors, -1).any(1)
+            for actor in np.flatnonzero(differs & (ends["terminated"] + ends["truncated"] == 0)).tolist():
+                self._on_break(actor, reached[actor])
 
     def _by_actor(self, array: NDArray[Any]) -> NDArray[Any]:
         return array.reshape(self._actors, len(array) // self._actors, *array.shape[1:])

@@ -8,6 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from support import TINY_PPO, run, task_of, weights
 
 from harness import MLP, ActorCritic, Algorithm, Env, Evaluation, InputError, Rollout
+from harness.buffers import Memory, ReplayBuffer
 from harness.envs.task import resolve
 
 PPO = TINY_PPO.replace(actors=3, horizon=16)
@@ -58,6 +59,43 @@ def test_a_vector_that_spends_a_step_on_each_reset_gives_no_such_transition():
     assert (episodes[:, 1] == episodes[:, 2]).all()
     assert len(rollout.reward) < outcome.steps >= episodes[:, 2].sum()
     assert "not learned from" in outcome.history.notes[0]
+
+
+class Counting(gym.Env):
+    """It observes its episode's number and its step, and pays 1 a step for a random number of steps."""
+
+    observation_space, action_space = gym.spaces.Box(0, np.inf, (2,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.length = np.float32([self.np_random.integers(1e6), 0]), self.np_random.integers(2, 12)
+        return self.state, {}
+
+    def step(self, action):
+        self.state = self.state + np.float32([0, 1])
+        return self.state, 1.0, bool(self.state[1] == self.length), False, {}
+
+
+def test_n_step_returns_stop_where_a_vector_took_steps_between_rollouts():
+    batches = []
+
+    class Replaying(Algorithm):
+        def agent(self, spaces):
+            return ActorCritic(spaces, MLP())
+
+        def train(self, agent, run):
+            buffer = ReplayBuffer(run, Memory(batch=4000), gamma=1, n_step=3, actors=4)
+            for rollout in run.rollouts(agent.sampling(), 4, 4):
+                buffer.add(rollout)
+            batches.append(buffer.sample())
+
+    def wrapped(num_envs):
+        return gym.wrappers.vector.RecordEpisodeStatistics(SyncVectorEnv([Counting] * num_envs))
+
+    assert "not learned from" in run(Replaying(), wrapped, 800).history.notes[0]
+    (batch,) = batches
+    assert batch.reward.max() == 3
+    assert torch.equal(batch.next_observation - batch.observation, torch.stack([0 * batch.reward, batch.reward], 1))
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
