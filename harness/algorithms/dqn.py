@@ -17,7 +17,7 @@ class Dueling(Config):
     """A dueling network has Q(s, a) = V(s) + A(s, a) - mean A(s, ·), with a last hidden layer for each of V and A."""
 
     value_share: Fraction = 0.0
-    """The next state is worth this share of V(s') and the rest of max Q(s', ·)."""
+    """The next state is worth this share of the mean Q(s', ·), which unmasked is V(s'), and the rest of the max."""
 
 
 class DQN(Algorithm, GradientMethod):
@@ -123,7 +123,7 @@ class DQN(Algorithm, GradientMethod):
         best = q.gather(-1, choice).squeeze(-1)
         if self.dueling is None:
             return best
-        return best + self.dueling.value_share * (target.mean_over_actions(q, observation) - best)  # the mean Q is V
+        return best + self.dueling.value_share * (target.mean_over_actions(q, observation) - best)
 
     def epsilon_at(self, progress: float) -> float:
         """Returns ε when this share of the run is over."""

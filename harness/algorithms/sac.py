@@ -190,7 +190,7 @@ class SAC(Algorithm, GradientMethod):
         return -gain.mean()
 
     def policy_q(self, critics: list[Any], observation: Tensor, action: Tensor) -> Tensor:
-        """Returns the Q(s, a) that the policy climbs: the lower critic's, or the first's."""
+        """Returns the Q(s, a) that the policy climbs: the lower critic's, or the first's. The action is a vector."""
         return least_q(critics if self.double_q and self.double_q.for_policy else critics[:1], observation, action)
 
     def measure(self, agent: SquashedActorCritic, run: Run, step: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness import Algorithm, Count, Discount, NonNegative, Positive, Range, Run, Spaces, evaluation_mode
 from harness.algorithms.fitted_critic import FittedCritic, PolicyBatch
@@ -48,7 +48,10 @@ class TRPO(Algorithm):
         parameters = agent.policy_parameters()
         weights = flatten_weights(parameters)
 
-        # The constraint is on the policy that acts, so it is measured in evaluation mode.
+        if any(isinstance(layer, nn.Dropout) for layer in agent.policy_body.modules()):
+            run.note("TRPO steps its policy in evaluation mode, so dropout acts in the value function only.")
+
+        # The trust region is about the policy that acts, so the whole step is taken in evaluation mode.
         @run.compile
         def assess(batch: PolicyBatch) -> tuple[Tensor, Tensor]:
             with torch.no_grad(), evaluation_mode(agent):
@@ -56,7 +59,8 @@ class TRPO(Algorithm):
 
         @run.compile
         def gradient(batch: PolicyBatch) -> Tensor:
-            return flat_gradient(self.surrogate_and_kl(agent, batch)[0], parameters)
+            with evaluation_mode(agent):
+                return flat_gradient(self.surrogate_and_kl(agent, batch)[0], parameters)
 
         @run.compile
         def curvature(observation: Tensor, vector: Tensor) -> Tensor:
@@ -79,6 +83,8 @@ class TRPO(Algorithm):
             else:
                 weights.copy_(start)
                 run.log(kl=0, step_share=0, improvement=0)
+            with torch.no_grad():
+                agent.policy(batch.observation)  # in training mode, for layers that keep running statistics
 
     def surrogate_and_kl(self, agent: ActorCritic, batch: PolicyBatch) -> tuple[Tensor, Tensor]:
         """Returns the mean of r A, and the mean KL(π_old ‖ π)."""

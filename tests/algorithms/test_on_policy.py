@@ -9,7 +9,7 @@ from quick import quick
 from support import run, task_of, weights
 from torch import tensor
 
-from harness import A2C, CEM, MLP, TRPO, AdaptiveVPG, Baseline, Reinforce, Rollout, TrustRegion, preset
+from harness import A2C, CEM, MLP, TRPO, AdaptiveVPG, Baseline, Network, Reinforce, Rollout, TrustRegion, preset
 from harness.algorithms.a2c import Signal
 from harness.algorithms.acer import ACER, Batch
 from harness.algorithms.probes import FirstUpdate, GradientVariance
@@ -145,6 +145,20 @@ def test_the_fisher_product_of_a_gaussian():
 def test_conjugate_gradient_solves_in_as_many_steps_as_there_are_unknowns():
     matrix = tensor([[4.0, 1], [1, 3]])
     assert conjugate_gradient(matrix.mv, tensor([1.0, 2]), 2).tolist() == pytest.approx([1 / 11, 7 / 11])
+
+
+def test_trpo_uses_its_region_with_batch_norm_too():
+    class Normed(Network):
+        def build(self, shape):
+            return torch.nn.Sequential(torch.nn.Linear(shape[0], 16), torch.nn.BatchNorm1d(16), torch.nn.Tanh())
+
+    outcome = run(TRPO(network=Normed(), horizon=256), "CartPole-v1", 2560)
+    assert outcome.history.diagnostics()["step_share"][:, 1].mean() > 0.7
+    assert outcome.agent.policy_body[1].running_mean.abs().sum() > 0
+
+
+def test_trpo_says_that_its_policy_has_no_dropout():
+    assert "value function only" in run(TRPO(network=MLP(dropout=0.1), horizon=64), "CartPole-v1", 64).history.notes[0]
 
 
 def test_trpo_stays_within_its_region_and_uses_it():

@@ -25,7 +25,7 @@ class Residual(Network):
 
 class DroQ(SAC):
     def policy_q(self, critics, observation, action):
-        return torch.stack([critic(observation, action) for critic in critics]).mean(0)
+        return torch.stack([critic.of_vector(observation, action) for critic in critics]).mean(0)
 
 
 class PQN(Algorithm, GradientMethod):
