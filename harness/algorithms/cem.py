@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from harness import Agent, Algorithm, Count, NonNegative, Policy, Positive, Range, Run, Spaces
+from harness import Agent, Algorithm, Bounds, Count, NonNegative, Policy, Positive, Range, Run, Spaces
 from harness.nn import MLP, Network, Normalizer, copy_network, discrete_distribution, flatten_weights
 
 
@@ -22,7 +22,7 @@ class Deterministic(Agent):
         return output if self.spaces.continuous else discrete_distribution(self.spaces, output, observation).mode()
 
     def greedy(self) -> Policy:
-        return Policy(self.act, self)
+        return Policy(self.act, self, Bounds(scale=True))
 
     def flat_weights(self) -> Tensor:
         return flatten_weights([parameter for parameter in self.parameters() if parameter.requires_grad])

@@ -12,6 +12,7 @@ from torch import Tensor
 from harness import (
     AddedLater,
     Algorithm,
+    Bounds,
     Count,
     Discount,
     InputError,
@@ -146,7 +147,7 @@ class SAC(Algorithm, GradientMethod):
             saturated = (sample.output.abs() > 3).float().mean()
             return torch.stack([entropy, agent.log_entropy_weight.detach().exp(), saturated])
 
-        for step in run.rollouts(Policy(act), 1):
+        for step in run.rollouts(Policy(act, bounds=Bounds(scale=True)), 1):
             buffer.add(step)
             if run.steps >= self.memory.warm_up:
                 now.is_warming_up = False

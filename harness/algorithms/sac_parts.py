@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from harness import AddedLater, Agent, Config, Fraction, Policy, Positive, Range, Spaces
+from harness import AddedLater, Agent, Bounds, Config, Fraction, Policy, Positive, Range, Spaces
 from harness.nn import ActionValue, Categorical, Network, SquashedGaussian
 
 LOG_STD_RANGE = -20.0, 2.0
@@ -163,4 +163,4 @@ class SquashedActorCritic(Agent):
         self.log_entropy_weight = nn.Parameter(torch.tensor(math.log(entropy_weight)))
 
     def greedy(self) -> Policy:
-        return Policy(self.policy.act_greedily, self.policy.layers)
+        return Policy(self.policy.act_greedily, self.policy.layers, Bounds(scale=True))

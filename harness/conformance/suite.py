@@ -20,7 +20,7 @@ from harness.registry.trial import EngineName, Trial
 from harness.rollout.behaviour import Behaviour
 from harness.training.algorithm import Algorithm
 from harness.training.generators import global_generators
-from harness.training.trial import Outcome, train
+from harness.training.trial import NEVER_COMPILED, Outcome, train
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Conformance:
             with global_generators(0, "weights"):
                 start = torch.nn.utils.parameters_to_vector(self.algorithm.agent(task.spaces).parameters()).detach()
             gap = (_weights(compiled) - _weights(eager)).norm() / (_weights(eager) - start).norm()
-            notes = compiled.history.notes
+            notes = [note for note in compiled.history.notes if note != NEVER_COMPILED]  # it is then only slow
             if isinstance(compiled.agent.greedy(), Behaviour):  # which is free to act from Python
                 notes = [note for note in notes if not note.startswith(("`act` ran", "Acting "))]
             faults += filter(None, (*notes, compiled.divergence, eager.divergence))

@@ -125,7 +125,12 @@ def _find(env_id: str) -> EnvSpec:
         by_version = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
         newest = {(spec.namespace, spec.name): spec.id for spec in by_version}
         raise unknown("environment", name, newest.values())
-    return gym.registry[name]
+    if (spec := gym.registry[name]).entry_point is None:  # it is a vector only, which `make_vec` gives its time limit
+        limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
+        creator: Any = spec.vector_entry_point
+        creator = functools.partial(load_env_creator(creator) if isinstance(creator, str) else creator, **limit)
+        return replace(spec, entry_point=creator, max_episode_steps=None)
+    return spec
 
 
 def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[Any]:

@@ -16,6 +16,11 @@ from harness.registry.errors import InputError
 Vector = VectorEnv[Any, Any, Any]
 Observed = tuple[Any, dict[str, Any]]
 """One sub-environment's observation, and an info that holds its action mask if it has one."""
+_MODES = (
+    'Set `metadata["autoreset_mode"]` to `AutoresetMode.SAME_STEP` if the step that ends an episode also resets, as '
+    'in Stable-Baselines3, and give the last observation in `info["final_obs"]`; to `NEXT_STEP` if the step after it '
+    'does nothing but reset; or to `DISABLED` if `reset` takes `options={"reset_mask": ...}`.'
+)
 
 
 class SubStep(NamedTuple):
@@ -35,7 +40,7 @@ class SubEnvs:
         self.vector, self._core = vector, vector.unwrapped
         mode = getattr(self._core, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         if mode is None:
-            raise InputError('it is a VectorEnv that does not say how it resets. Set `metadata["autoreset_mode"]`.')
+            raise InputError(f"it is a VectorEnv that does not say how it resets. {_MODES}")
         self._mode, self._is_stock = AutoresetMode(mode), type(self._core) in (SyncVectorEnv, AsyncVectorEnv)
         # Others may ignore `reset_mask`, and reset every sub-environment.
         resets_at_once = self._is_stock and vector is self._core and self._mode == AutoresetMode.NEXT_STEP
@@ -74,6 +79,10 @@ class SubEnvs:
                 last = self._last_observation(info, number), _mask_in(info.get("final_info", {}), number)
                 reached[number], restarts[number] = last, reached[number]
         elif not self._resets_by_mask:
+            # A wrapper may have added to the rewards.
+            is_paid = np.ravel(rewards) != 0 if vector is self._core else False
+            if (self._is_resetting & (ended | is_paid)).any():
+                raise InputError(f"it declares next-step autoreset, but that step gave a reward or an end. {_MODES}")
             for number in np.flatnonzero(self._is_resetting).tolist():
                 reached[number], restarts[number] = None, reached[number]
             self._is_resetting = ended

@@ -1,6 +1,5 @@
 """From an experiment to its trials, with every fault that can be found before one starts."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -172,7 +171,7 @@ class _WeightLimit(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.empty and args:
-            self.total += math.prod(args if isinstance(args[0], int) else args[0])
+            self.total += function(*args, device="meta").numel()
             if self.total > MAX_WEIGHTS:
                 raise InputError(f"its networks have over {MAX_WEIGHTS:,} weights, which is the limit.")
         return function(*args, **(kwargs or {}))

@@ -50,8 +50,8 @@ class TrainedPolicy:
         actor, spaces, mask = self._actor, self._task.spaces, self._checked(action_mask)
         try:
             actor.observation[:] = spaces.encode(observation, mask)
-        except InputError as error:
-            raise ValueError(f"A policy takes one observation from {spaces.observation_space}: {error}") from None
+        except InputError:
+            raise ValueError(f"A policy takes one observation from {spaces.observation_space}, and no batch.") from None
         actor.start_sequence()
         if outcome := actor.decide(0):
             actor.raise_fault(0, outcome)

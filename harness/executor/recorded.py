@@ -12,7 +12,7 @@ from harness.registry.loading import ExperimentFile, built_in_experiments, files
 from harness.registry.trial import Trial
 from harness.store.records import Entry, Manifest, Summary
 
-NEEDS_FILE = "Give the file that defines the experiment, with --file."
+NEEDS_FILE = "Give the file that defines the experiment, with --file, or from Python with `experiment=`."
 
 
 def chosen(manifest: Manifest, variant: str | None, env: str | None, seed: int | None) -> list[Entry]:

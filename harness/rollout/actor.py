@@ -39,7 +39,7 @@ class Actor:
         self._new_state()
 
     def _new_state(self) -> None:
-        behaviour, spaces, bounds = self._behaviour, self._spaces, self._inference.behaviour.bounds
+        behaviour, spaces, bounds = self._behaviour, self._spaces, self._inference.bounds
         self._settings = behaviour.settings.detach().numpy() if behaviour else np.zeros(0, np.float32)
         self._settings_address = behaviour and behaviour.settings.data_ptr()
         self.state = native_loop.new_state(

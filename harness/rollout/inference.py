@@ -12,7 +12,7 @@ from harness.compiler.program import Program
 from harness.envs.spaces import Spaces
 from harness.registry.errors import InputError
 from harness.rollout.behaviour import Behaviour
-from harness.rollout.policy import Policy, evaluation_mode
+from harness.rollout.policy import Bounds, Policy, evaluation_mode
 from harness.rollout.transitions import Remembered, Rollout
 
 Compile = Callable[[Callable[[], None]], Callable[[], None]]
@@ -30,6 +30,18 @@ def networks_of(behaviour: Policy | Behaviour, agent: nn.Module) -> list[nn.Modu
     return [agent] if behaviour.network is None else [agent, behaviour.network]
 
 
+def bounds_of(behaviour: Policy | Behaviour, spaces: Spaces) -> Bounds:
+    """Returns what it says of its actions' bounds. A guess would scale some policies twice, and others not at all."""
+    low, high = (bound[spaces.bounded_axes] for bound in spaces.bounds)
+    if behaviour.bounds is None and spaces.continuous and ((low != -1) | (high != 1)).any():
+        raise InputError(
+            f"a Policy must say in which units it acts, since the actions are {spaces.action_space}. Give it "
+            "bounds=Bounds(scale=True) to have [-1, 1] stretched over that range, or bounds=Bounds(scale=False) if its "
+            "actions are in the environment's own units."
+        )
+    return behaviour.bounds or Bounds()
+
+
 class Inference:
     """Calling it chooses an action for each of `batch_size` observations."""
 
@@ -38,6 +50,7 @@ class Inference:
     ) -> None:
         self._networks = networks_of(behaviour, agent)
         self.behaviour, self.agent, self.batch_size, self._spaces = behaviour, agent, batch_size, spaces
+        self.bounds = bounds_of(behaviour, spaces)
         example = empty_rollout(behaviour, spaces, batch_size)
         self._observation = example.observation.seen if _state_size(behaviour) else example.observation
         self._hidden, self._next_hidden = (torch.zeros(batch_size, _state_size(behaviour)) for _ in range(2))

@@ -32,8 +32,8 @@ class Policy:
     """
     network: nn.Module | None = None
     """The module that `act` runs, if that is no part of the agent. It acts in evaluation mode too."""
-    bounds: Bounds = Bounds()
-    """What becomes of a continuous action on its way to the environment."""
+    bounds: Bounds | None = None
+    """What becomes of a continuous action on its way to the environment. It must be given if scaling would matter."""
     state_size: int = 0
     """The width of a recurrent policy's hidden state, which starts each episode as zeros.
 

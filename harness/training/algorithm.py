@@ -9,7 +9,7 @@ from harness.envs.spaces import ActionKind, Spaces
 from harness.registry.config import Config
 from harness.registry.errors import InputError
 from harness.rollout.behaviour import Behaviour
-from harness.rollout.inference import networks_of
+from harness.rollout.inference import bounds_of, networks_of
 from harness.rollout.policy import Policy
 
 if TYPE_CHECKING:
@@ -55,6 +55,6 @@ class Algorithm(Config):
             raise InputError(f"{type(self).__name__} needs {kinds} actions, not {spaces.action_space}.")
         agent = self.agent(spaces)
         networks_of(greedy := agent.greedy(), agent)
-        if greedy.bounds.squash:
+        if bounds_of(greedy, spaces).squash:
             spaces.require_bounds()
         return agent

@@ -38,6 +38,8 @@ class Context:
     cleanup: ExitStack = field(default_factory=ExitStack)
     workers: tuple[int, str] | None = None
     """How many asynchronous workers there were, and their mode."""
+    has_compiled_update: bool = False
+    """Whether the algorithm has given any function to `run.compile`."""
     before_learning: Callable[[Rollout], None] = lambda rollout: None
     """Checkpoints see each rollout here, and may put the saved one in its place."""
     max_workers: int | None = None

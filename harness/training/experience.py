@@ -16,6 +16,7 @@ from harness.training.context import Context
 from harness.training.evaluation import EPISODE_CHUNK
 from harness.training.parallel_collector import ParallelCollector
 from harness.training.progress import StepCount
+from harness.training.retention import RetentionCheck
 
 
 class Experience:
@@ -34,6 +35,7 @@ class Experience:
         horizon = count.fitted(horizon, actors)
         collector = self._collector(behaviour, horizon * actors, actors, processes=processes)
         rollout, boundaries = collector.rollout, collector.rollout.cut.numpy()
+        retention = RetentionCheck(rollout, context.history.note)
         while (left := count.left()) > 0:
             if left < horizon * actors and (last := count.fitted(horizon, actors)) < horizon:
                 horizon, rollout = last, rollout.head(last * actors)
@@ -46,6 +48,7 @@ class Experience:
             count.before_update()
             context.before_learning(rollout)
             yield rollout
+            retention.after_update()
             count.after_update()
 
     def episodes(self, behaviour: Policy | Behaviour, number: int) -> Iterator[Rollout]:

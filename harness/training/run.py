@@ -71,6 +71,7 @@ class Run:
 
     def compile(self, function: Function) -> Function:
         """Returns the function on this run's engine. It gives what torch does, if need be eagerly and with a note."""
+        self._context.has_compiled_update = True
         return self._context.compile(function)
 
     def keep(self, *things: Any, **values: Any) -> Any:

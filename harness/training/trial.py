@@ -22,6 +22,11 @@ from harness.training.history import History
 from harness.training.progress import Progress
 from harness.training.run import Run
 
+NEVER_COMPILED = (
+    "Its updates ran in plain torch, which on small networks is ten or more times slower, because `train` gives no "
+    "function to `run.compile`."
+)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -80,11 +85,21 @@ def train(
         history.note(f"{type(algorithm).__name__} stopped before its budget was spent.")
     if first_weights and all(map(torch.equal, first_weights, agent.parameters())) and not divergence:
         history.note("No weight changed, as happens when the budget ends within a warm-up, an episode or a batch.")
+    if context.trial.engine == "compiled" and _has_eager_updates(context):
+        history.note(NEVER_COMPILED)
     history.timeline.append((run.steps, clock.seconds))
     times = clock.seconds, clock.cpu_seconds
     return Outcome(
         agent, history, run.steps, *times, bool(context.native), divergence, context.workers, task.statistics
     )
+
+
+def _has_eager_updates(context: Context) -> bool:
+    has_optimizer = any(
+        isinstance(one, torch.optim.Optimizer) or hasattr(one, "minimize") for one in context.state.objects
+    )
+    has_gradients = any(weights.grad is not None for weights in context.agent.parameters())
+    return (has_optimizer or has_gradients) and not (context.has_compiled_update or context.workers)
 
 
 def new_context(trial: Trial, task: Task) -> Context:

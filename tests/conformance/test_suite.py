@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from quick import quick
 
-from harness import PPO, ActorCritic, Clip, Conformance, Objective, Policy
+from harness import PPO, ActorCritic, Bounds, Clip, Conformance, Objective, Policy
 from harness.nn.distributions import mapped
 
 CONFIG, STEPS = quick("ppo")
@@ -44,7 +44,7 @@ class Misreporting(ActorCritic):
         return (action := policy.sample(noise)), policy.log_prob(action)
 
     def sampling(self):
-        return Policy(self.act)
+        return Policy(self.act, bounds=Bounds())
 
 
 class ActsOtherwise(PPO):

@@ -68,7 +68,7 @@ class Mine(Algorithm):
         def update():
             weights.data.add_(weights.sum().item())
 
-        for _ in run.rollouts(Policy(lambda observation, noise: noise * 0 * noise.sum().item()), 4):
+        for _ in run.rollouts(Policy(lambda observation, noise: noise * 0 * noise.sum().item(), bounds=Bounds()), 4):
             if run.steps > 20_000:
                 update()
 
@@ -84,7 +84,7 @@ def test_a_greedy_policy_that_does_not_compile_is_seen():
     source = """
 class Peeking(ActorCritic):
     def greedy(self):
-        return Policy(lambda observation, noise: noise * 0 * noise.sum().item())
+        return Policy(lambda observation, noise: noise * 0 * noise.sum().item(), bounds=Bounds())
 
 class Mine(PPO):
     def agent(self, spaces):

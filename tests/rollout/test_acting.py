@@ -9,7 +9,7 @@ import torch
 from support import run
 from torch import nn
 
-from harness import Agent, Algorithm, Behaviour, Evaluation, InputError, Policy, Rollout
+from harness import Agent, Algorithm, Behaviour, Bounds, Evaluation, InputError, Policy, Rollout
 from harness.rollout.inference import Inference
 
 
@@ -24,7 +24,7 @@ def gaussian(network):
     def act(observation, noise):
         return network(observation) + noise, -0.5 * noise**2 - 0.5 * math.log(math.tau)
 
-    return Policy(act)
+    return Policy(act, bounds=Bounds())
 
 
 def play(network, acting, *, engine="compiled", env="Pendulum-v1", between=lambda: None, steps=450, actors=1):
@@ -100,7 +100,9 @@ def test_acting_follows_weights_that_move_and_variables_that_change():
         layer.weight.data, layer.bias.data = torch.zeros(1, 3), torch.full((1,), 0.25)
         offset[0] += 1
 
-    rollout, _ = play(layer, lambda _: Policy(lambda seen, noise: layer(seen) + offset[0]), between=change, steps=30)
+    rollout, _ = play(
+        layer, lambda _: Policy(lambda seen, noise: layer(seen) + offset[0], bounds=Bounds()), between=change, steps=30
+    )
     assert rollout.action[10:, 0].tolist() == [1.25] * 10 + [2.25] * 10
     assert rollout.log_prob.isnan().all()
 
@@ -112,7 +114,7 @@ def test_a_policy_that_cannot_be_compiled_acts_once_a_step_and_is_noted():
         calls.append(None)
         return torch.tensor([[len(calls)]])
 
-    rollout, outcome = play(nn.Identity(), lambda _: Policy(act), steps=30)
+    rollout, outcome = play(nn.Identity(), lambda _: Policy(act, bounds=Bounds()), steps=30)
     assert rollout.action[:, 0].tolist() == list(range(1, 31))
     assert "`act` ran on the eager engine" in outcome.history.notes[0]
     assert "test_acting.py, line" in outcome.history.notes[0]
@@ -141,7 +143,7 @@ def test_actors_share_a_call_only_of_a_large_network_and_act_alike_either_way(ca
 )
 def test_a_policys_bad_result_is_named(act, cause):
     with pytest.raises(InputError, match=cause):
-        play(nn.Identity(), lambda _: Policy(act), engine="eager", env="CartPole-v1")
+        play(nn.Identity(), lambda _: Policy(act, bounds=Bounds()), engine="eager", env="CartPole-v1")
 
 
 def test_a_bare_function_is_refused_with_the_mend():
@@ -156,4 +158,23 @@ def test_a_log_probability_that_is_not_finite_is_divergence():
         played.append(None)
         return noise, noise * (math.nan if len(played) > 15 else 1)
 
-    assert "output is not finite" in play(nn.Identity(), lambda _: Policy(act), engine="eager", steps=30)[1].divergence
+    assert (
+        "output is not finite"
+        in play(nn.Identity(), lambda _: Policy(act, bounds=Bounds()), engine="eager", steps=30)[1].divergence
+    )
+
+
+def test_a_policy_must_say_in_which_units_it_acts_where_that_matters():
+    with pytest.raises(InputError, match=r"Bounds\(scale=False\)"):
+        play(nn.Identity(), lambda _: Policy(lambda observation, noise: noise), engine="eager")
+
+
+def test_torchs_distributions_compile_with_their_validation():
+    layer = nn.Linear(4, 2)
+
+    def act(observation, noise):
+        return torch.distributions.Categorical(logits=layer(observation)).sample()
+
+    rollout, outcome = play(layer, lambda _: Policy(act), env="CartPole-v1", steps=60)
+    assert set(rollout.action[:, 0].tolist()) == {0, 1}
+    assert not any("eager" in note for note in outcome.history.notes)

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from support import TINY_PPO, run, task_of, weights
 
@@ -132,3 +133,19 @@ def test_a_wrapper_wraps_the_vector():
 def test_what_would_be_lost_is_refused(source, options, cause):
     with pytest.raises(InputError, match=cause):
         task_of(source, **options)
+
+
+def test_a_vector_that_pays_for_the_step_of_a_reset_has_declared_the_wrong_mode():
+    class Mislabelled(CartPoleVectorEnv):
+        def step(self, actions):
+            observation, reward, *rest = super().step(actions)
+            return observation, np.ones_like(reward), *rest
+
+    with pytest.raises(InputError, match=r"declares next-step autoreset.*SAME_STEP"):
+        run(PPO, Mislabelled, 480)
+
+
+def test_an_id_may_be_registered_as_a_vector_alone(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Many-v0", vector_entry_point=CartPoleVectorEnv, max_episode_steps=5)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    assert set(run(PPO, spec.id, 96).history.episodes()[:, 2]) == {5}

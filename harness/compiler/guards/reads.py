@@ -159,7 +159,11 @@ class Reads:
         for use in uses:
             self._note_line(frame, use.name, is_write=use.is_write)
             if use.kind == "pattern" or use.name in _TAKE_ANY_ATTRIBUTE:
-                if not (is_library and (use.kind == "pattern" or frame.f_code.co_name in _ATTRIBUTE_METHODS)):
+                # A distribution looks in `__dict__` only to see which of its own parameters it was given.
+                is_harmless = frame.f_code.co_name in _ATTRIBUTE_METHODS or str(module).startswith(
+                    "torch.distributions."
+                )
+                if not (is_library and (use.kind == "pattern" or is_harmless)):
                     reachable.use_all_attributes()
             elif use.kind == "closure":
                 reachable.use_closure(use.name, use.key)

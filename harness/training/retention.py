@@ -1,0 +1,40 @@
+"""Noticing that an algorithm stores pieces of rollouts, which the next rollout overwrites."""
+
+import gc
+import sys
+from collections.abc import Callable
+
+import torch
+
+from harness.rollout.columns import columns
+from harness.rollout.transitions import Rollout
+
+_FIRST_CHECK = 4
+_NOTE = (
+    "The algorithm stores views of its rollouts, but each rollout overwrites the one before, so all that it has stored "
+    "holds the latest values. Store a `.clone()`, or use `harness.buffers.ReplayBuffer`."
+)
+
+
+class RetentionCheck:
+    """It counts the references to a rollout's memory at doubling intervals, and notes if each rollout adds one."""
+
+    def __init__(self, rollout: Rollout, note: Callable[[str], None]) -> None:
+        self._rollout, self._note = rollout, note
+        self._rollouts, self._next_check, self._references = 0, _FIRST_CHECK, sys.maxsize
+
+    def after_update(self) -> None:
+        self._rollouts += 1
+        if self._rollouts == self._next_check:
+            if self._has_grown():
+                gc.collect()
+                if self._has_grown():
+                    self._note(_NOTE)
+            self._next_check, self._references = 2 * self._next_check, self._count()
+
+    def _has_grown(self) -> bool:
+        return self._count() - self._references >= self._rollouts // 2
+
+    def _count(self) -> int:
+        views = (torch._C._storage_Use_Count(one.untyped_storage()._cdata) for one in columns(self._rollout))
+        return sum(views) + sum(map(sys.getrefcount, (self._rollout, *columns(self._rollout))))

@@ -1,0 +1,55 @@
+"""Habits from other libraries that would cost a result or its speed in silence."""
+
+import numpy as np
+import pytest
+import torch
+from support import run
+from torch import nn
+
+from harness import MLP, PPO, ActorCritic, Algorithm, Experiment, Network
+from harness.executor.plan import make_plan
+from harness.training.trial import NEVER_COMPILED
+
+
+def notes_of(store, engine="eager"):
+    class Storing(Algorithm):
+        def agent(self, spaces):
+            return ActorCritic(spaces, MLP(hidden=()))
+
+        def train(self, agent, run):
+            optimizer, stored = torch.optim.SGD(agent.parameters(), 0.1), []
+            for rollout in run.rollouts(agent.sampling(), 2):
+                stored.append(store(rollout))
+                optimizer.zero_grad()
+                agent.value(rollout.observation).sum().backward()
+                optimizer.step()
+
+    return run(Storing(), "CartPole-v1", 40, engine=engine).history.notes
+
+
+@pytest.mark.parametrize(
+    "store",
+    [lambda one: one, lambda one: one.reward, lambda one: one.observation[0], lambda one: one.action.numpy()],
+    ids=["rollout", "column", "view", "array"],
+)
+def test_storing_what_the_next_rollout_overwrites_gets_a_note(store):
+    (note,) = notes_of(store)
+    assert "Store a `.clone()`" in note
+
+
+def test_storing_copies_gets_none():
+    assert notes_of(lambda rollout: rollout.observation.clone()) == []
+
+
+def test_updates_that_were_never_given_to_the_compiler_get_a_note():
+    assert notes_of(lambda rollout: None, "compiled") == [NEVER_COMPILED]
+
+
+class SizedByNumPy(Network):
+    def build(self, shape):
+        return nn.Linear(np.prod(shape), np.int64(8))
+
+
+def test_a_layers_size_may_be_a_numpy_integer():
+    experiment = Experiment(variants={"a": PPO(network=SizedByNumPy())}, envs=["CartPole-v1"], steps=64, seeds=1)
+    assert len(make_plan(experiment, "study").trials) == 1
