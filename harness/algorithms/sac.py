@@ -12,6 +12,7 @@ from torch import Tensor
 from harness import (
     AddedLater,
     Algorithm,
+    Bounds,
     Count,
     Discount,
     InputError,
@@ -146,7 +147,7 @@ class SAC(Algorithm, GradientMethod):
             saturated = (sample.output.abs() > 3).float().mean()
             return torch.stack([entropy, agent.log_entropy_weight.detach().exp(), saturated])
 
-        for step in run.rollouts(Policy(act), 1):
+        for step in run.rollouts(Policy(act, bounds=Bounds(scale=True)), 1):
             buffer.add(step)
             if run.steps >= self.memory.warm_up:
                 now.is_warming_up = False
@@ -190,7 +191,7 @@ class SAC(Algorithm, GradientMethod):
         return -gain.mean()
 
     def policy_q(self, critics: list[Any], observation: Tensor, action: Tensor) -> Tensor:
-        """Returns the Q(s, a) that the policy climbs: the lower critic's, or the first's."""
+        """Returns the Q(s, a) that the policy climbs: the lower critic's, or the first's. The action is a vector."""
         return least_q(critics if self.double_q and self.double_q.for_policy else critics[:1], observation, action)
 
     def measure(self, agent: SquashedActorCritic, run: Run, step: int) -> None:

@@ -38,8 +38,12 @@ class Context:
     cleanup: ExitStack = field(default_factory=ExitStack)
     workers: tuple[int, str] | None = None
     """How many asynchronous workers there were, and their mode."""
+    has_compiled_update: bool = False
+    """Whether the algorithm has given any function to `run.compile`."""
     before_learning: Callable[[Rollout], None] = lambda rollout: None
     """Checkpoints see each rollout here, and may put the saved one in its place."""
+    max_workers: int | None = None
+    """A dry run starts only so many of its workers, and interleaves them."""
 
     def for_child(self, clock: Clock) -> "Context":
         """Returns that of a forked process, which has a history, a state and things to close of its own."""

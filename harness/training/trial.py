@@ -11,6 +11,7 @@ from harness.envs.native import agrees, native_step
 from harness.envs.task import Task
 from harness.envs.wrapper_statistics import WrapperStatistics
 from harness.registry.trial import Trial
+from harness.rollout.policy import evaluation_mode
 from harness.rollout.transitions import DivergedError
 from harness.training.algorithm import Agent, Algorithm
 from harness.training.checkpoints import Checkpoints
@@ -20,6 +21,11 @@ from harness.training.generators import global_generators
 from harness.training.history import History
 from harness.training.progress import Progress
 from harness.training.run import Run
+
+NEVER_COMPILED = (
+    "Its updates ran in plain torch, which on small networks is ten or more times slower, because `train` gives no "
+    "function to `run.compile`."
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ def train(
     torch.set_flush_denormal(True)
     algorithm, task, divergence = cast(Algorithm, trial.algorithm), task.with_new_statistics(), None
     try:
-        context = _context(replace(trial, engine="eager") if eager_because else trial, task)
+        context = new_context(replace(trial, engine="eager") if eager_because else trial, task)
         agent, history, clock = context.agent, context.history, context.clock
         first_weights = [weights.detach().clone() for weights in agent.parameters()]
         if eager_because:
@@ -58,7 +64,8 @@ def train(
         evaluator = Evaluator(context)
 
         def measure(step: int) -> None:
-            algorithm.measure(agent, run, step)
+            with evaluation_mode(agent):  # or measuring would move batch norm's statistics
+                algorithm.measure(agent, run, step)
 
         progress = Progress(context, evaluator, checkpoints, on_report=on_progress, on_evaluation=measure)
         context.state.objects += agent, progress, history, clock
@@ -78,6 +85,8 @@ def train(
         history.note(f"{type(algorithm).__name__} stopped before its budget was spent.")
     if first_weights and all(map(torch.equal, first_weights, agent.parameters())) and not divergence:
         history.note("No weight changed, as happens when the budget ends within a warm-up, an episode or a batch.")
+    if context.trial.engine == "compiled" and _has_eager_updates(context):
+        history.note(NEVER_COMPILED)
     history.timeline.append((run.steps, clock.seconds))
     times = clock.seconds, clock.cpu_seconds
     return Outcome(
@@ -85,7 +94,16 @@ def train(
     )
 
 
-def _context(trial: Trial, task: Task) -> Context:
+def _has_eager_updates(context: Context) -> bool:
+    has_optimizer = any(
+        isinstance(one, torch.optim.Optimizer) or hasattr(one, "minimize") for one in context.state.objects
+    )
+    has_gradients = any(weights.grad is not None for weights in context.agent.parameters())
+    return (has_optimizer or has_gradients) and not (context.has_compiled_update or context.workers)
+
+
+def new_context(trial: Trial, task: Task) -> Context:
+    """Builds the trial's agent, and returns the context that holds it."""
     with global_generators(trial.seed, "weights"):
         agent = cast(Algorithm, trial.algorithm).checked_agent(task.spaces)
     for module in agent.modules():
