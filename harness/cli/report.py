@@ -13,7 +13,6 @@ from harness.importing.series import is_wanted
 from harness.importing.sources import UNNAMED_ENV
 from harness.registry.errors import InputError
 from harness.registry.experiment import Env
-from harness.reporter.report import write_report
 from harness.store.records import Manifest
 from harness.store.results import Results, as_name, save
 from harness.terminal import output
@@ -49,6 +48,9 @@ def report(args: Namespace) -> bool:
             if not results.is_done(summary.key):
                 save(results.summary_path(summary.key), summary)
         results.save_manifest(manifest)
+    # Loaded only now, so that a large file's rows and the plotting libraries are never in memory together.
+    from harness.reporter.report import write_report
+
     output.report(made := write_report(results, manifest))
     if own_database(results).exists():  # or its copy of the report would be the old one
         try:
@@ -72,7 +74,7 @@ def _check_score(source: Source, results: Results, options: Options) -> None:
 
 
 def _stem(source: Source) -> str:
-    has_suffix = not source.is_stored and Path(source.name).suffix in (".csv", ".tsv", ".txt", ".json", ".npz")
+    has_suffix = not source.is_stored and Path(source.name).suffix in (".csv", ".json", ".npz")
     return Path(source.name).stem if has_suffix else source.name
 
 

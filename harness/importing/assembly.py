@@ -125,7 +125,8 @@ def _parts(results: Results, sources: list[Source], options: Options) -> tuple[l
         for source, runs in zip(group, with_seeds([readings[source].runs for source in group]), strict=True):
             readings[source] = replace(readings[source], runs=runs)
     grids = _grids([run for reading in readings.values() for run in reading.runs], list(parts.values()))
-    new, now = {}, time.time()
+    new: dict[str, Summary] = {}
+    now = time.time()
     for source, reading in readings.items():
         summaries = [run.summary(source.name, grids[_task(run.env)], now) for run in reading.runs]
         new |= {summary.key: summary for summary in summaries}
@@ -187,7 +188,7 @@ def _as_before(part: Manifest, stored: Manifest) -> Manifest:
     before = {env.name: env for env in stored.envs}
     envs = [before.get(env.name, env).model_copy(update={"steps": env.steps}) for env in part.envs]
     baseline = stored.baseline if stored.baseline in part.variants else part.baseline
-    return part.model_copy(update={"envs": envs, "baseline": baseline})
+    return part.model_copy(update={"envs": envs, "baseline": baseline, "raw": part.raw or stored.raw})
 
 
 def _each_once(sources: list[Source], parts: list[Manifest]) -> list[Entry]:

@@ -88,7 +88,7 @@ def _place(parts: list[str], depth: int, run: ImportedRun, *, is_launch: bool) -
         name, is_inside = parts.pop(), len(parts) >= top
         if found := _CLEANRL.fullmatch(name) or _RAY.fullmatch(name):
             seed = found.groupdict().get("seed")
-            return Place((found["variant"],), found["env"] or "", seed and int(seed))
+            return Place((found["variant"],), found["env"] or "", int(seed) if seed else None)
         is_innermost = place == Place()
         if is_innermost and (_TIME.fullmatch(name) or (is_inside and _CONTAINER.fullmatch(name))):
             name = ""
@@ -129,7 +129,7 @@ def _is_env(name: str) -> bool:
 def _by_layout(run: ImportedRun, path: Path, layout: tuple[str, ...]) -> ImportedRun:
     if len(layout) >= len(path.parts):
         raise InputError(f"{path} has too few folders for --layout {'/'.join(layout)}.")
-    parts = defaultdict(list)
+    parts: dict[str, list[str]] = defaultdict(list)
     for role, part in zip(reversed(layout), reversed(path.parts), strict=False):
         parts[role].insert(0, part)
     if "seed" in parts:

@@ -29,6 +29,8 @@ class Options:
     """What each of the last folders of a run's path names."""
     resumed: bool = False
     """Whether steps that start again are those of one run that went on."""
+    variant: str = ""
+    """The label that the source was given."""
     _found: set[str] = field(default_factory=set)
 
     def column(self, role: str, names: Collection[str]) -> str | None:
@@ -46,6 +48,15 @@ class Options:
         if len(given) > 1:
             raise InputError(f"--column gives both {given[0][0]} and {given[1][0]} to score one file by. Keep one.")
         return given[0] if given else None
+
+    @property
+    def names_values(self) -> bool:
+        return bool(self.columns.keys() & VALUE_ROLES.keys())
+
+    def is_named(self, column: str) -> bool:
+        """Returns whether a run's values are those that were asked for. RLlib's tags may be given without a prefix."""
+        given = [name for role, name in self.columns.items() if role in VALUE_ROLES]
+        return first_of([column, column.removeprefix("ray/tune/")], given) is not None
 
     def check_used(self) -> None:
         """Refuses a name that no file had, since the report would then be of another column."""

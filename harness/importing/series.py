@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from harness.importing.imported_runs import ImportedRun
 from harness.importing.options import VALUE_ROLES, Options, first_of
@@ -105,22 +106,28 @@ def cleaned(run: ImportedRun, options: Options, *, is_text: bool = False) -> Imp
     if may_be_sorted and len(starts) * _MIN_POINTS_A_LAUNCH > len(steps):
         order = np.argsort(steps, kind="stable")
         return replace(run, steps=steps[order], values=values[order])
-    kept, notes, first, offset = np.ones(len(steps), bool), {}, 0, 0
-    logged, steps = steps, steps.copy()
+    return _as_one_launch(replace(run, values=values), steps, starts.tolist(), options)
+
+
+def _as_one_launch(run: ImportedRun, logged: NDArray[np.int64], starts: list[int], options: Options) -> ImportedRun:
+    """Joins the parts of a run whose steps go back at each of `starts`."""
+    steps, kept, first, offset = logged.copy(), np.ones(len(logged), bool), 0, 0
     for start, end in itertools.pairwise([*starts, len(steps)]):
         # A run that resumes from a checkpoint leaves some points behind it, and one that counts anew does not.
         if (logged[first:start] < logged[start]).sum() >= (_EARLY_EPISODES if run.kind == "episodes" else 1):
             kept[:start] &= steps[:start] < logged[start] + offset
-            notes[
-                "Its steps go back, as after resuming from a checkpoint, so the later values replace the earlier."
-            ] = 0
         elif options.resumed:
             first, offset = start, steps[start - 1]
-            notes["Its steps start again, and are counted on from where they had stopped."] = 0
         else:
             raise InputError(
                 f"{run.path}: the steps of {run.column} go from {logged[start - 1]:,} back to {logged[start]:,}. "
                 "If one run went on and counted anew, give --resumed. If these are two runs, put them in two folders."
             )
         steps[start:end] += offset
-    return replace(run, steps=steps[kept], values=values[kept]).noting(*notes)
+    if not kept.all():
+        run = run.noting(
+            "Its steps go back, as after resuming from a checkpoint, so later values replace earlier ones."
+        )
+    if first:
+        run = run.noting("Its steps start again, and are counted on from where they had stopped.")
+    return replace(run, steps=steps[kept], values=run.values[kept])

@@ -4,9 +4,10 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from harness.importing.imported_runs import ImportedRun
 from harness.importing.logs.folders import FORMATS, find_logs, read_logs
@@ -62,6 +63,7 @@ def holds_results(folder: Path) -> bool:
 
 def read_source(path: Path, options: Options, label: str = "") -> Reading:
     """Returns the runs in a file or a folder. A seed that nothing gives stays None."""
+    options = replace(options, variant=label)
     if find_logs(path) and not names_its_runs(path):
         path = _absolute(path)
         found, notes = read_logs(path, options)
@@ -77,6 +79,8 @@ def read_source(path: Path, options: Options, label: str = "") -> Reading:
     for name in {name for run in runs for name in (run.variant, run.env)} | {label}:
         if has_control_characters(name):
             raise InputError(f"{path}: the name {name!r} has control characters.")
+    if options.names_values and (usual := {run.column: None for run in runs if not options.is_named(run.column)}):
+        notes.append(f"{path.name} lacks what --column names, and is scored by {listed(usual) or 'its final scores'}.")
     if label:
         runs = _labelled(runs, label, notes)
     _refuse_repeats(runs)
@@ -149,8 +153,7 @@ def with_seeds(sources: Sequence[list[ImportedRun]]) -> list[list[ImportedRun]]:
         if run.seed is not None and run.seed_is_known:
             return run
         cell, seed = taken[_cell(run)], run.seed
-        with suppress(StopIteration):
-            copy = next(other for other in cell.values() if _is_copy(run, other))
+        if copy := next((other for other in cell.values() if _is_copy(run, other)), None):
             raise InputError(f"{copy.path} and {run.path} hold the same run, which would count as two seeds.")
         if seed is None or seed in cell:
             seed = next(number for number in itertools.count() if number not in cell)
@@ -163,7 +166,4 @@ def with_seeds(sources: Sequence[list[ImportedRun]]) -> list[list[ImportedRun]]:
 
 def _is_copy(run: ImportedRun, other: ImportedRun) -> bool:
     """Seeds can tie on a few values, or on a task that none of them learns, but not on a curve that varies."""
-    same = (
-        run.last_step == other.last_step and len(run.values) == len(other.values) and (run.values == other.values).all()
-    )
-    return bool(same and len(set(run.values.tolist())) > 2)
+    return run.last_step == other.last_step and np.array_equal(run.values, other.values) and len(set(run.values)) > 2

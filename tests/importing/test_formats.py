@@ -118,11 +118,14 @@ def test_a_column_for_each_variant_takes_the_files_name_for_its_task(text):
         ),
         ("Wall time,Step,Value\n1.5,10,1\n", "--column episode_return=NAME"),
         (",A,B\n0,1,nan\n", "row 2: the score of B is not a finite number"),
+        (",A,B\n0,1,2\nmean,1,2\n", "row 3: .* a row starts with a seed's number, not 'mean'"),
+        (",A,B\nAnt,1,2\nHopper,3,4\n", "not 'Ant'"),
         (",A,A\n0,1,2\n", "two columns named A"),
         ("seed,A,B\n1,1,2\n1,3,4\n", "row 3: seed 1 is in row 2 already"),
         ("algo,env,seed,score\na,E,0,1\nb,E,0,2\n", "--column variant=NAME"),
         ("variant,task,seed,score\na,E,0,1\na,E,1,2\na,F,2,3\n", "'task' differs among rows .* --column env=NAME"),
         ("variant,env,run,step,eval_return\na,E,0,5,1\na,E,1,5,2\n", "several rows at one step.* --column seed=NAME"),
+        ("variant,env,seed,step,score\na,E,0,5,1\na,E,0,9,2\n", "--column eval_return=score"),
         ("", "is empty"),
     ],
 )
@@ -131,11 +134,25 @@ def test_a_table_that_could_be_misread_is_refused(text, cause):
         read_runs(file(text))
 
 
+def test_a_table_of_scores_may_have_other_figures_of_each_run():
+    path = file("variant,env,seed,score,mean_return,return,global_step\na,E,3,1,2,3,900\n")
+    assert places(path) == [("a", "E", 3, 1)]
+
+
 def test_every_column_can_be_mapped():
     path = file("Algo,Task,Run,Frames,Reward\na,E,4,10,1\na,E,4,30,5\n")
     columns = {"variant": "algo", "env": "task", "seed": "run", "step": "frames"}
     for role, score in (("episode_return", 3), ("mean_return", 5), ("eval_return", 5)):
         assert places(path, columns=columns | {role: "reward"}) == [("a", "E", 4, score)]
+
+
+def test_a_log_without_the_named_column_is_never_a_seed_of_those_that_have_it():
+    progress("logs/ppo_1")
+    file("time/total_timesteps,rollout/ep_rew_mean,rollout/success_rate\n100,50,0.5\n", "logs/ppo_2/progress.csv")
+    options = Options({"mean_return": "rollout/success_rate"})
+    reading = read_source(Path("logs"), options)
+    assert ([run.score for run in reading.runs], "logs/ppo_1" in reading.notes[0]) == ([0.5], True)
+    assert "is scored by rollout/ep_rew_mean" in read_source(Path("logs/ppo_1"), options).notes[0]
 
 
 def test_rliables_files_are_a_variant_each():

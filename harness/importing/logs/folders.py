@@ -6,7 +6,7 @@ run that left those files in that folder.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PureWindowsPath
@@ -16,20 +16,22 @@ from harness.importing.imported_runs import ImportedRun
 from harness.importing.logs import evaluations, event_files, monitor, progress
 from harness.importing.logs.launches import with_saved_arguments
 from harness.importing.logs.monitor_files import run_folder
-from harness.importing.options import VALUE_ROLES, Options
+from harness.importing.options import Options
 from harness.importing.series import NoReturnsError, listed
 
 # One run may leave all of these, in different folders, so a source is read in one format: the first that has returns.
 FORMATS = (monitor, progress, event_files, evaluations)
+_Files = dict[Path, list[Path]]
+"""The files of one format, by the folder of their run."""
 
 
 def format_of(path: Path) -> ModuleType | None:
     return next((form for form in FORMATS if any(fnmatchcase(path.name, name) for name in form.PATTERNS)), None)
 
 
-def find_logs(root: Path) -> dict[ModuleType, dict[Path, list[Path]]]:
-    """Returns the files of each format, by the folder of their run. The root may be one of them."""
-    found: dict[ModuleType, dict[Path, list[Path]]] = {form: defaultdict(list) for form in FORMATS}
+def find_logs(root: Path) -> dict[ModuleType, _Files]:
+    """Returns the files of each format. The root may be one of them."""
+    found: dict[ModuleType, _Files] = {form: defaultdict(list) for form in FORMATS}
     for path in sorted(_files(root)):
         if form := format_of(path):
             # Event files in train/ and eval/ may use one tag for different things.
@@ -47,42 +49,48 @@ def _files(root: Path) -> Iterator[Path]:
 
 def read_logs(root: Path, options: Options) -> tuple[dict[Path, ImportedRun], list[str]]:
     """Returns the run in each folder, and notes on the folders whose logs were not read."""
-    found, causes = find_logs(root), []
-    named = {name.casefold() for role, name in options.columns.items() if role in VALUE_ROLES}
-    usual: tuple[dict[Path, ImportedRun], ModuleType] | None = None
+    found, causes = find_logs(root), list[NoReturnsError]()
+    read: dict[ModuleType, dict[Path, ImportedRun]] = {}
     for form, folders in found.items():
-        runs = {}
-        for folder, paths in folders.items():
-            try:
-                run = form.read(folder, paths, options)
-                runs[folder] = run if form is monitor else with_saved_arguments(run, folder)
-            except NoReturnsError as error:
-                causes.append(error)
-        is_named = any(run.column.casefold().removeprefix("ray/tune/") in named for run in runs.values())
-        if runs and (is_named or not usual):
-            usual = runs, form
-        if runs and (is_named or not named):  # a later format may have the column that was asked for
+        runs = dict(_read_each(form, folders, options, causes))
+        if named := {folder: run for folder, run in runs.items() if options.is_named(run.column)}:
+            read = {form: named}
             break
-    if not usual:
+        if runs:
+            read[form] = runs
+            if not options.names_values:  # or a later format may have the column that was asked for
+                break
+    if not read:
         raise causes[0]
-    runs, form = usual
+    form, runs = next(iter(read.items()))
     runs = {folder: replace(run, hyperparameters=_with_pretraining(folder, runs)) for folder, run in runs.items()}
     return runs, list(_about_unread(root, runs, found, form))
 
 
-def _about_unread(
-    root: Path, runs: dict[Path, ImportedRun], found: dict[ModuleType, dict[Path, list[Path]]], form: ModuleType
-) -> Iterator[str]:
-    def names(*formats: ModuleType) -> str:
-        others = {folder for one in formats for folder in found[one] if not runs.keys() & {folder, *folder.parents}}
-        return listed(os.path.relpath(folder, root.parent) for folder in sorted(others - {*found[form]} - {root}))
+def _read_each(
+    form: ModuleType, folders: _Files, options: Options, causes: list[NoReturnsError]
+) -> Iterator[tuple[Path, ImportedRun]]:
+    for folder, paths in folders.items():
+        try:
+            run = form.read(folder, paths, options)
+            yield folder, run if form is monitor else with_saved_arguments(run, folder)
+        except NoReturnsError as error:
+            causes.append(error)
 
-    if empty := listed(os.path.relpath(folder, root.parent) for folder in found[form] if folder not in runs):
-        yield f"Left out, since their logs have no returns to score: {empty}."
-    if others := names(*found):
+
+def _about_unread(
+    root: Path, runs: dict[Path, ImportedRun], found: dict[ModuleType, _Files], form: ModuleType
+) -> Iterator[str]:
+    def names(folders: Iterable[Path]) -> str:
+        return listed(os.path.relpath(folder, root.parent) for folder in sorted(folders))
+
+    if empty := found[form].keys() - runs.keys():
+        yield f"Left out, since their logs have no returns to score: {names(empty)}."
+    others = {folder for folders in found.values() for folder in folders} - found[form].keys()
+    if others := {folder for folder in others if not runs.keys() & {*folder.parents}}:
         yield (
-            f"{root.name} is read by its {form.PATTERNS[0]} files, and these folders have logs of another format: "
-            f"{others}. If they are other runs, give them as sources of their own."
+            f"{root.name} is read by its {' and '.join(form.PATTERNS)} files, and these folders have logs of another "
+            f"format: {names(others)}. If they are other runs, give them as sources of their own."
         )
 
 

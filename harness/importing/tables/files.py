@@ -35,5 +35,5 @@ def read_table(path: Path, options: Options) -> list[ImportedRun]:
     is_log = options.values(sheet.names) or first_of(RETURNS, sheet.names)
     for kind in (wandb_chart, long) if is_log else (wandb_chart, long, wide):
         if kind.fits(sheet, options):
-            return kind.read(sheet, options)
+            return list(kind.read(sheet, options))
     return [progress.from_sheet(sheet, options)]

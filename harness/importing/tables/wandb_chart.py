@@ -20,15 +20,15 @@ def is_known(name: str) -> bool:
 
 
 def fits(sheet: Sheet, options: Options) -> bool:
-    axis, *others = sheet.names
-    is_axis = first_of(["step", *STEPS], [axis]) or any(map(is_known, others))
-    return bool(is_axis and others) and all(" - " in name for name in others)
+    lines = [name for name in sheet.names if " - " in name]
+    is_bare = len(lines) == len(sheet.names) - 1 > 0 and first_of(["step", *STEPS], sheet.names)
+    return bool(is_bare) or any(map(is_known, lines))
 
 
 def read(sheet: Sheet, options: Options) -> list[ImportedRun]:
     columns: dict[str, dict[str, str]] = defaultdict(dict)
-    for name in sheet.names[1:]:
-        if not is_known(name):
+    for name in sheet.names:
+        if " - " in name and not is_known(name):
             run, _, metric = name.rpartition(" - ")
             columns[run][metric] = name
     metric, kind = choose_returns(sheet.path, {metric: None for own in columns.values() for metric in own}, options)
@@ -43,7 +43,7 @@ def read(sheet: Sheet, options: Options) -> list[ImportedRun]:
                 "seeds: turn grouping off, and export it again. If this is one run, whose points were averaged over "
                 f"steps, give --column mean_return={metric}.",
             )
-        axes = {sheet.names[0]: sheet.names[0]} | own
+        axes = {axis: axis for axis in sheet.names if " - " not in axis} | own
         step = options.column("step", axes) or first_of(STEPS, axes)
         found = read_series(sheet, own[metric], kind, step and axes[step], options, is_export=True)
         place = split_name(name)
