@@ -154,7 +154,7 @@ def _grids(runs: list[ImportedRun], stored: list[Manifest]) -> dict[str, list[in
     grids = {}
     for task, own in ends.items():
         longest, shortest = max(*own.values(), 1), min(filter(None, own.values()), default=1)
-        budget, points = longest, POINTS * min(round(longest / shortest), _FINEST_GRID)
+        budget, points = longest, POINTS * min(math.ceil(longest / shortest / _FINEST_GRID), _FINEST_GRID)
         if longest / _FINEST_GRID <= budgets.get(task, 0) <= longest * _FINEST_GRID:
             budget, points = budgets[task], POINTS
         marks = np.ceil(np.arange(1, math.ceil(points * longest / budget) + 1) * budget / points)

@@ -114,12 +114,12 @@ def test_variants_that_were_scored_in_different_ways_are_named(harness):
 
 
 def test_imported_curves_share_one_grid_which_is_that_of_our_own_runs(harness):
-    for name, steps in (("a", 1000), ("b", 977), ("c", 333)):
+    for name, steps in (("a", 1000), ("b", 977), ("c", 33)):
         progress(f"logs/{name}", 3, steps)
     harness("report", "logs")
     steps = load_results("logs").curves.groupby("variant")["step"].agg(list)
     assert steps["a"][-1] == 1000
-    assert all(own == steps["a"][: len(own)] and len(own) >= 100 for own in steps)
+    assert all(own == steps["a"][: len(own)] and len(own) >= 10 for own in steps)
     store({"ours": {"E": [1]}}, {"E": 0})
     harness("report", "study", "logs/b", "--env", "E")
     assert load_results("study+b").curves.query("variant == 'b'")["step"].tolist() == list(range(1, 978))

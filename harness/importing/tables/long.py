@@ -48,7 +48,8 @@ def read(sheet: Sheet, options: Options) -> list[ImportedRun]:
     others = [other for other in dict.fromkeys(sheet.names) if other not in ("", column, *roles.values())]
     if not ((options.variant or "variant" in roles) and (options.env or "env" in roles)):
         checks.refuse_unnamed_groups(sheet, others, hint)
-    if kind == "scores" and roles.pop("step", None):
+    if kind == "scores" and "step" in roles:
+        del roles["step"]
         hint += f" If the rows are evaluations, give --column eval_return={name}."
 
     counted = {role: roles[role] for role in ("seed", "step") if role in roles}
