@@ -16,7 +16,7 @@ from harness.registry.dependencies.inputs import Inputs
 from harness.registry.errors import InputError
 from harness.registry.trial import Trial
 from harness.rollout.transitions import DivergedError
-from harness.trainers.command import Command
+from harness.trainers.command import Command, is_recorded
 from harness.trainers.environments import open_envs
 from harness.trainers.episodes import Episodes
 from harness.trainers.monitor import Monitor
@@ -55,7 +55,9 @@ def train(
         divergence = "the environment returned a reward that is not finite"
     for episode in episodes.counted:
         history.add_episode(episode["step"], episode["total_reward"], episode["length"])
-    if not (divergence or episodes.counted or (monitor.policy and steps >= _WELL_SHORT * trial.steps)):
+    if not is_recorded(trainer):
+        steps = trial.steps  # until its logs are read
+    elif not (divergence or episodes.counted or (monitor.policy and steps >= _WELL_SHORT * trial.steps)):
         raise InputError(_why_no_episode(trainer, steps, trial.steps))
     if monitor.policy and not divergence:
         divergence = _evaluate_last(monitor, min(steps, trial.steps))
@@ -110,11 +112,15 @@ def _why_no_episode(trainer: Trainer, steps: int, budget: int) -> str:
     return "it took no step in an environment from run.make_env()"
 
 
-def _about_the_run(trainer: Trainer, monitor: Monitor, steps: int) -> Iterator[str]:
-    budget, every, history = monitor.trial.steps, monitor.trial.evaluation.every, monitor.history
+def if_well_short(steps: int, budget: int) -> Iterator[str]:
     if steps < _WELL_SHORT * budget:
         yield f"It ended after {steps / budget:.0%} of its budget, and is scored on that."
-    elif steps >= step_limit(budget):
+
+
+def _about_the_run(trainer: Trainer, monitor: Monitor, steps: int) -> Iterator[str]:
+    budget, every, history = monitor.trial.steps, monitor.trial.evaluation.every, monitor.history
+    yield from if_well_short(steps, budget)
+    if steps >= step_limit(budget):
         yield f"It ran far over its budget of {budget:,} steps, and was stopped. Only episodes within that count."
     if monitor.policy and steps > _WELL_OVER * budget:
         yield f"Its last evaluation is of a policy that had trained for {steps / budget - 1:.0%} more than the budget."

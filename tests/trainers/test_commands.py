@@ -63,6 +63,10 @@ json.dump(told, open("told.json", "w"))
 print("All done.")
 os._exit(0)
 """
+LOGS = """
+echo time/total_timesteps,rollout/ep_rew_mean > progress.csv
+for row in $(seq $3); do echo ${row}00,$row.5 >> progress.csv; done
+"""
 COMMANDS = """
 class Script(Command):
     case: str = "plain"
@@ -78,6 +82,10 @@ class Wide(Script):
         assert (run.folder / "told.json").exists()
         return lambda observation: 0
 
+class Logging(Command):
+    rows: int
+    command = "sh {here}/logs.sh {env_id} {seed} {rows}"
+
 def on(env, steps=500, **variants):
     return Experiment(variants=variants, envs=[env], steps=steps, seeds=1, evaluation=Evaluation(episodes=2))
 """
@@ -89,6 +97,7 @@ def project(folder, source):
         "its_settings.py": "ACTION = 0",
         "its_part.py": "",
         "data.txt": "1",
+        "logs.sh": LOGS,
     }.items():
         if not (folder / name).exists():
             (folder / name).write_text(text)
@@ -108,6 +117,7 @@ def trials(tmp_path_factory):
     cases = {{case: Script(case=case) for case in "fails ignores endless leaves reads vector options".split()}}
     experiment = on(
         Env("CartPole-v1", options={{"max_episode_steps": 9}}), **cases, wide=Wide(),
+        logs=Logging(rows=7), few_logs=Logging(rows=2), no_logs=Logging(rows=0),
         plain=Script(words=("a b; $HOME", 2)), other=Script(python={str(folder / "its venv/bin/python")!r}),
     )
     """
@@ -161,6 +171,14 @@ def test_a_crash_has_its_cause(trials):
     assert trials["fails"].cause.endswith("its command ended with status 1: ValueError: the batch is too large")
     assert "Starting." in trials["fails"].log
     assert "must pass that id to `gymnasium.make`" in trials["ignores"].cause
+
+
+def test_a_program_without_gymnasium_is_scored_from_its_logs(trials):
+    trial = trials["logs"]
+    assert (trial.training_score, trial.scored_from, trial.steps, trial.notes) == (5.5, "means", 700, [])
+    assert (trial.curve_steps[-1], trial.curves["return"][-1]) == (500, 5.5)
+    assert "ended after 40% of its budget" in trials["few_logs"].note
+    assert "so it is scored from its logs, but" in trials["no_logs"].cause
 
 
 def test_nothing_outlives_it(trials):

@@ -15,13 +15,16 @@ from harness.registry.config import Config
 from harness.registry.dependencies.inputs import Inputs
 from harness.registry.dependencies.recording import InputRecorder
 from harness.registry.errors import InputError
+from harness.registry.fingerprint import digest
+from harness.store.curves import curve_steps
 from harness.store.files import naming
 from harness.store.records import Summary
 from harness.store.results import Results, save
-from harness.trainers.command import Command, launch_of
+from harness.trainers.command import Command, is_recorded, launch_of
 from harness.trainers.planning import Programs, other_simulators
 from harness.trainers.program import Program
-from harness.trainers.trial import FILES, LEDGER, train
+from harness.trainers.trainer import Trainer
+from harness.trainers.trial import FILES, LEDGER, if_well_short, train
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,35 @@ class TrainerJob(TrialJob):
         outcome, inputs = train(self.trial, self.task, self.program, self.log_path(results), on_progress)
         inputs = self._outside(results.trial_folder(self.key), recorder.inputs() | inputs)
         found = findings(outcome, self.steps) | {"notes": [*outcome.history.notes, *notes], "inputs": inputs}
+        if not is_recorded(cast(Trainer, self.trial.algorithm)):
+            found |= self._from_logs(self.own_folder(results), found["notes"])
         summary = self._summary(processes=self.cores, unstable_episodes=unstable_episodes(), **found)
         contents: list[bytes | Summary] = [archive(outcome), summary]
         for path, content in zip(self.outputs(results), contents, strict=True):
             save(path, content)
+
+    def _from_logs(self, folder: Path, notes: list[str]) -> dict[str, Any]:
+        """Returns the findings of a program that did not train in our environment, from what it has logged."""
+        from harness.importing.sources import read_run
+
+        try:
+            logged = read_run(folder)
+        except InputError as error:
+            raise InputError(f"its command has no {{env}}, so it is scored from its logs, but {error}") from None
+        if (run := logged.until(self.steps)).score is None:
+            raise InputError(f"it logged nothing within its budget of {self.steps:,} steps")
+        summary = run.summary("", curve_steps(self.steps, self.steps), 0)
+        if logged.steps is None:
+            notes = [*notes, "Its log has no steps, so it is not known whether it kept to its budget."]
+        else:
+            notes = [*notes, *if_well_short(logged.last_step, self.steps)]
+        fields = {"scored_from", "episodes", "training_score", "mean_return", "curve_steps", "curves"}
+        outcome = digest([run.points, run.values.tolist()])
+        return summary.model_dump(include=fields) | {
+            "steps": logged.last_step,
+            "outcome": outcome,
+            "notes": [*notes, *run.notes],
+        }
 
     def _check_packages(self) -> None:
         """On a cluster's worker, other versions would store their result under the key of ours."""
