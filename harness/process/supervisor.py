@@ -41,13 +41,18 @@ def _supervise(group: int, command: list[str]) -> int:
         pass
     program.kill()
     status = program.wait()
-    while descendants := psutil.Process().children(recursive=True):
-        for process in descendants:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+    while end_descendants():
         with contextlib.suppress(ChildProcessError):
             os.wait()
     return status
+
+
+def end_descendants() -> bool:
+    """Kills all that this process has started, and returns whether there was anything."""
+    for process in (descendants := psutil.Process().children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    return bool(descendants)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,6 @@ class EnvFactory:
     maker: TaskMaker
     ledger: str
     seed: int
-    metrics: Sequence[Sequence[str]]
     recorded: bool
     owner: int = field(default_factory=os.getpid)
     count: int = 0
@@ -62,7 +61,7 @@ class EnvFactory:
         self.count += 1
         env = replace(task, actor=actor if task.statistics else None).make()
         env.action_space.seed(seed and derive_seed(seed, "actions"))
-        return _opened(Recorder(env, self.ledger, self.metrics, seed=seed))
+        return _opened(Recorder(env, self.ledger, task.metrics, seed=seed))
 
 
 open_envs: "weakref.WeakSet[gym.Env[Any, Any]]" = weakref.WeakSet()

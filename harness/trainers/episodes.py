@@ -24,7 +24,9 @@ class Episodes:
         self._is_lockstep = in_lockstep is not None
         steps = np.ceil([one["step"] for one in episodes]) if in_lockstep is None else in_lockstep
         placed = [one | {"step": int(step)} for one, step in zip(episodes, steps, strict=True) if step <= budget]
-        self.counted = sorted(placed, key=lambda one: (one["step"], one["total_reward"], one["length"]))
+        self.counted = sorted(
+            placed, key=lambda one: (one["step"], one["total_reward"], one["length"], str(one["reading"]))
+        )
         """Those that ended within the budget, in the order of their ending."""
 
     @property

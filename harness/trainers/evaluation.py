@@ -11,11 +11,11 @@ from harness.registry.trial import Trial, derive_seed
 from harness.rollout.transitions import DivergedError
 from harness.trainers.standalone.harness_recorder import EpisodeTotals
 from harness.trainers.trainer import PolicyFunction
+from harness.training.evaluation import Evaluated
 from harness.training.generators import global_generators
 
 
-def evaluate(policy: PolicyFunction, trial: Trial, task: Task) -> tuple[float, int]:
-    """Returns the policy's mean return, and how many episodes had to be cut short."""
+def evaluate(policy: PolicyFunction, trial: Trial, task: Task) -> Evaluated:
     plan, episodes, unfinished = trial.evaluation, [], 0
     is_masked = task.spaces.mask_source and _takes_mask(policy)
     with global_generators(trial.seed, "evaluation"), closing(task.make()) as env:
@@ -24,7 +24,7 @@ def evaluate(policy: PolicyFunction, trial: Trial, task: Task) -> tuple[float, i
             observation, info = env.reset(seed=derive_seed(trial.seed, "evaluation", number))
             if callable(reset := getattr(policy, "reset", None)):
                 reset()
-            episodes.append(episode := EpisodeTotals(()))
+            episodes.append(episode := EpisodeTotals(task.metrics))
             for _ in range(plan.max_episode_steps):
                 mask = {"action_mask": task.spaces.action_mask(env, info)} if is_masked else {}
                 observation, reward, terminated, truncated, info = env.step(policy(observation, **mask))
@@ -36,7 +36,8 @@ def evaluate(policy: PolicyFunction, trial: Trial, task: Task) -> tuple[float, i
                     break
             else:
                 unfinished += 1
-    return fmean(episode.total_reward for episode in episodes), unfinished
+    readings = [episode.metrics.reading() for episode in episodes if episode.metrics]
+    return Evaluated(fmean(episode.total_reward for episode in episodes), unfinished, readings)
 
 
 def _takes_mask(policy: PolicyFunction) -> bool:

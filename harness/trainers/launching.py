@@ -108,7 +108,7 @@ def _write_order(folder: Path, task: Task, launch: Launch) -> None:
         "prefix": str(Path(sys.prefix).resolve()),
         "harness_path": sys.path,
         "frames_per_step": _ATARI_FRAMES if is_raw_atari and "obs_type" not in task.options else None,
-        "metrics": [],
+        "metrics": task.metrics,
         "homes": [
             str(loading.below(loading.root, home))
             for home in (launch.here, (launch.script or launch.here / "_").parent)

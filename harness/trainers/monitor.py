@@ -97,8 +97,8 @@ class Monitor:
     def evaluate(self, steps: Sequence[int]) -> None:
         """Scores the present policy, as that of these steps."""
         assert self.policy is not None
-        score, unfinished = evaluate(self.policy, self.trial, self.task)
-        self.history.evaluations += [(step, score) for step in steps]
+        score, unfinished, readings = evaluate(self.policy, self.trial, self.task)
+        self.history.add_evaluation(steps, score, readings)
         if unfinished:
             self.history.note(f"Evaluation cut episodes off at {self.trial.evaluation.max_episode_steps:,} steps.")
 

@@ -28,9 +28,9 @@ class TrainerRun:
         self.device = trial.device
         """The device that was asked for, "cpu" or "cuda"."""
         maker = TaskMaker(monitor.task)
-        self.make_env: Callable[[], gym.Env[Any, Any]] = EnvFactory(maker, self._ledger, self.seed, (), recorded=True)
+        self.make_env: Callable[[], gym.Env[Any, Any]] = EnvFactory(maker, self._ledger, self.seed, recorded=True)
         """Returns a new training environment, whose steps and episodes are recorded. It works in other processes."""
-        self.make_eval_env: Callable[[], gym.Env[Any, Any]] = EnvFactory(maker, self._ledger, 0, (), recorded=False)
+        self.make_eval_env: Callable[[], gym.Env[Any, Any]] = EnvFactory(maker, self._ledger, 0, recorded=False)
         """Returns a new environment for the trainer's own evaluation, whose steps and episodes count for nothing."""
         self._monitor: Monitor | None = monitor
         self._program, self._log_path = program, log_path

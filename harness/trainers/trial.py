@@ -10,6 +10,7 @@ from typing import cast
 import cloudpickle
 import torch
 
+from harness.envs.episode_metrics import Reading
 from harness.envs.task import Task
 from harness.registry import loading
 from harness.registry.dependencies.inputs import Inputs
@@ -54,7 +55,8 @@ def train(
     if episodes.has_diverged:
         divergence = "the environment returned a reward that is not finite"
     for episode in episodes.counted:
-        history.add_episode(episode["step"], episode["total_reward"], episode["length"])
+        reading = episode["reading"] and Reading(*episode["reading"])
+        history.add_episode(episode["step"], episode["total_reward"], episode["length"], reading)
     if not is_recorded(trainer):
         steps = trial.steps  # until its logs are read
     elif not (divergence or episodes.counted or (monitor.policy and steps >= _WELL_SHORT * trial.steps)):

@@ -352,3 +352,14 @@ experiment = Experiment(variants={"learn": Learn()}, envs=[Env("CartPole-v1", an
     options = "--search learning_rate=1e-4,1e-2 --trials 2 --seeds 1 --test-seeds 1 --jobs 1 --no-mlflow"
     assert harness("tune", "study.py", *options.split()).returncode == 0
     assert "0.01" in Path("results/study-tuned/winner.py").read_text()
+
+
+def test_metrics_are_recorded_in_a_script_and_in_its_policys_evaluation(tmp_path):
+    source = """
+    envs, metric = [Env("Taxi-v4", options={"max_episode_steps": 7})], Metric("prob", reduce="sum")
+    experiment = Experiment(variants={"a": Wide()}, envs=envs, steps=70, seeds=1, metric=metric)
+    """
+    trial = run_trials(project(tmp_path, source))["a"]
+    assert np.load(trial.folder / "history.npz")["metrics/sum_prob"].tolist() == [7] * 10
+    assert trial.info_keys == ["action_mask", "prob"]
+    assert [(step, tally.total / tally.count) for step, tally in trial.metrics["sum_prob"].evaluations] == [(70, 7)]

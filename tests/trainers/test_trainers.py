@@ -14,7 +14,7 @@ from harness import InputError, load_policy
 from harness.registry.trial import derive_seed
 
 TRAINERS = """
-import gymnasium as gym, numpy as np, pickle
+import gymnasium as gym, numpy as np, multiprocessing, pickle
 
 class Scripted(Trainer):
     case: str
@@ -69,6 +69,7 @@ def endless(run):
             pass
 
 def short(run):
+    multiprocessing.Process(target=time.sleep, args=[1000]).start()
     play(run.make_env(), 400)
 
 def evaluates_on_it(run):

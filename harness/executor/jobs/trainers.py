@@ -10,6 +10,7 @@ from typing import Any, cast
 from harness.envs.instability import start_counting, unstable_episodes
 from harness.executor.jobs.provenance import provenance
 from harness.executor.jobs.trials import TrialJob, archive, findings
+from harness.process.supervisor import end_descendants
 from harness.registry import loading
 from harness.registry.config import Config
 from harness.registry.dependencies.inputs import Inputs
@@ -51,13 +52,18 @@ class TrainerJob(TrialJob):
         if loading.root:
             self._check_packages()
         start_counting()
-        outcome, inputs = train(self.trial, self.task, self.program, self.log_path(results), on_progress)
+        try:
+            outcome, inputs = train(self.trial, self.task, self.program, self.log_path(results), on_progress)
+        finally:
+            end_descendants()  # or this process would wait for them as it ends
+        is_logged = not is_recorded(cast(Trainer, self.trial.algorithm))
+        metrics = () if is_logged else self.task.metrics
         inputs = self._outside(results.trial_folder(self.key), recorder.inputs() | inputs)
-        found = findings(outcome, self.steps) | {"notes": [*outcome.history.notes, *notes], "inputs": inputs}
-        if not is_recorded(cast(Trainer, self.trial.algorithm)):
+        found = findings(outcome, self.steps, metrics) | {"notes": [*outcome.history.notes, *notes], "inputs": inputs}
+        if is_logged:
             found |= self._from_logs(self.own_folder(results), found["notes"])
         summary = self._summary(processes=self.cores, unstable_episodes=unstable_episodes(), **found)
-        contents: list[bytes | Summary] = [archive(outcome), summary]
+        contents: list[bytes | Summary] = [archive(outcome, metrics), summary]
         for path, content in zip(self.outputs(results), contents, strict=True):
             save(path, content)
 

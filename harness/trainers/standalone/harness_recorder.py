@@ -6,10 +6,12 @@ All that it knows is in two files at every moment, so nothing is lost when a pro
 from __future__ import annotations
 
 import fcntl
+import importlib.util
 import json
 import math
 import mmap
 import os
+import sys
 import threading
 import time
 import uuid
@@ -18,6 +20,15 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+
+if __package__:
+    from harness.envs import episode_metrics
+else:  # in a script's Python, which cannot import the harness
+    _spec: Any = importlib.util.spec_from_file_location(
+        "harness_metrics", Path(__file__).parents[2] / "envs/episode_metrics.py"
+    )
+    episode_metrics = sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
+    _spec.loader.exec_module(episode_metrics)
 
 # The cells of the shared file. After them, each thread that steps has a count of its own, so that none needs a lock.
 _THREADS, _LIMIT, _PAUSE_AT, _WAITING_AT, _OTHER_STEPS, _COUNTS = range(6)
@@ -140,7 +151,7 @@ class Recorder(gym.Wrapper, gym.utils.RecordConstructorArgs):  # type: ignore[ty
         self,
         env: gym.Env[Any, Any],
         folder: str,
-        metrics: Sequence[Sequence[str]] = (),
+        metrics: Sequence[tuple[str, str]] = (),
         frames_per_step: int | None = None,
         seed: int | None = None,
     ) -> None:
@@ -191,26 +202,20 @@ class Recorder(gym.Wrapper, gym.utils.RecordConstructorArgs):  # type: ignore[ty
                     own_step=self._steps,
                     total_reward=episode.total_reward,
                     length=episode.length * self._step_size,
-                    **({"metrics": episode.metrics, "keys": list(map(str, info or ()))} if self._metrics else {}),
+                    reading=episode.metrics and episode.metrics.reading(),
                 )
         return result
 
 
 class EpisodeTotals:
-    """An episode's return, length and metrics so far. A metric is None until `info` gives it."""
+    """An episode's return, length and metrics so far."""
 
-    def __init__(self, metrics: Sequence[Sequence[str]]) -> None:
-        self.total_reward, self.length, self._wanted = 0.0, 0, metrics
-        self.metrics: list[float | None] = [None] * len(metrics)
+    def __init__(self, metrics: Sequence[tuple[str, str]]) -> None:
+        self.total_reward, self.length = 0.0, 0
+        self.metrics = episode_metrics.EpisodeMetrics(metrics) if metrics else None
 
     def add(self, reward: Any, info: dict[str, Any] | None) -> None:
-        self.total_reward += _number(reward)
+        self.total_reward += float(reward.item() if hasattr(reward, "item") else reward)
         self.length += 1
-        for position, (key, reduction) in enumerate(self._wanted):
-            if info and info.get(key) is not None:
-                earlier = self.metrics[position] if reduction == "sum" else None
-                self.metrics[position] = _number(info[key]) + (earlier or 0.0)
-
-
-def _number(value: Any) -> float:
-    return float(value.item() if hasattr(value, "item") else value)
+        if self.metrics:
+            self.metrics.add(info)
