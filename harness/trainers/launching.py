@@ -22,6 +22,7 @@ from harness.registry.errors import InputError, explain_exit
 from harness.registry.fingerprint import is_users
 from harness.registry.settings import stall_seconds
 from harness.trainers import standalone
+from harness.trainers.divergence import raise_if_diverged
 from harness.trainers.environments import TaskMaker
 from harness.trainers.program import Launch, on_this_machine, search_path, users_python_path
 from harness.trainers.reads import Reads
@@ -87,7 +88,9 @@ def run_program(words: Sequence[str], run: TrainerRun) -> None:
             f"it showed no sign of life for {stall_seconds():g} seconds (HARNESS_STALL_SECONDS); see its log"
         )
     if process.returncode and not ledger.is_stopped:
-        raise InputError(_cause(process.returncode, run._log_path, start))
+        output = _end_of(run._log_path, start)
+        raise_if_diverged(output.rpartition("Traceback (most recent call last)")[2], ledger.steps)
+        raise InputError(_cause(process.returncode, output))
 
 
 def _write_order(folder: Path, task: Task, launch: Launch) -> None:
@@ -158,13 +161,17 @@ def _sizes(paths: list[Path]) -> list[int]:
     return []
 
 
-def _cause(status: int, log_path: Path, start: int) -> str:
-    if status < 0:
-        return explain_exit(status)
+def _end_of(log_path: Path, start: int) -> str:
+    """Returns the last of the program's output, without a terminal's colours."""
     with log_path.open("rb") as log:
         log.seek(max(start, log_path.stat().st_size - 100_000))
-        text = re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", log.read().decode(errors="replace"))
-    lines = [line.strip() for line in text.splitlines() if re.search(r"\w", line)]
+        return re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", log.read().decode(errors="replace"))
+
+
+def _cause(status: int, output: str) -> str:
+    if status < 0:
+        return explain_exit(status)
+    lines = [line.strip() for line in output.splitlines() if re.search(r"\w", line)]
     # Libraries print warnings as Python shuts down, after the error that ended it.
     errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|.*\berror: ", line)]
     return ": ".join([f"its command ended with status {status}", *(line[:300] for line in (errors or lines)[-1:])])

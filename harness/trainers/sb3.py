@@ -64,12 +64,9 @@ class SB3(Trainer):
             return bool(model.num_timesteps <= run.budget)
 
         run.set_policy(policy)
-        try:
-            model.learn(run.budget, after_step, log_interval=None)
-        finally:
-            # In place of the ValueError that torch's distributions raise for it.
-            if not all(weights.isfinite().all() for weights in model.policy.parameters()):
-                raise DivergedError("the weights are not finite")
+        model.learn(run.budget, after_step, log_interval=None)
+        if not all(weights.isfinite().all() for weights in model.policy.parameters()):
+            raise DivergedError("the weights are not finite")
         model.policy.save(run.folder / "policy.pt")
         if normalizer:
             normalizer.save(str(run.folder / "vecnormalize.pkl"))

@@ -18,6 +18,7 @@ from harness.registry.errors import InputError
 from harness.registry.trial import Trial
 from harness.rollout.transitions import DivergedError
 from harness.trainers.command import Command, is_recorded
+from harness.trainers.divergence import raise_if_diverged
 from harness.trainers.environments import open_envs
 from harness.trainers.episodes import Episodes
 from harness.trainers.monitor import Monitor
@@ -80,7 +81,8 @@ def _run(trainer: Trainer, monitor: Monitor, run: TrainerRun) -> str | None:
         try:
             with global_generators(run.seed, "training"), monitor.watching():
                 policy = trainer.train(run)
-        except BaseException:
+        except BaseException as error:
+            raise_if_diverged(str(error), run.steps)
             # A stop in one of a vector's processes reaches the trainer as a broken pipe, or as anything else.
             if not monitor.ledger.is_stopped:
                 raise

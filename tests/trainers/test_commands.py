@@ -46,7 +46,7 @@ if case in ("leaves", "stays"):
     print(os.getpid(), daemon.pid, file=open("pids", "w"), flush=True)
     time.sleep(1000 * (case == "stays"))
 if case == "reads":
-    print(os.environ.get("ITS_LEVEL"), open(os.path.dirname(__file__) + "/" + "data.txt").read(), __import__("its_" + "part"))
+    print(os.environ.get("ITS_LEVEL"), open(os.path.dirname(__file__) + "/data.txt").read(), __import__("its_part"))
 if case == "vector":
     envs = gym.make_vec(env_id, 2, "async")
     envs.reset(seed=0)
@@ -286,7 +286,8 @@ def test_the_users_own_environment_reaches_the_script(tmp_path, env, python):
 
 @pytest.mark.matrix
 def test_an_atari_game_is_raw_and_a_step_is_four_frames(tmp_path):
-    source = "experiment = on(Env('ALE/Breakout-v5', options={'max_num_frames_per_episode': 200}), 400, a=Script(), b=Script(case='frames'))"
+    game = "Env('ALE/Breakout-v5', options={'max_num_frames_per_episode': 200})"
+    source = f"experiment = on({game}, 400, a=Script(), b=Script(case='frames'))"
     trials = run_trials(project(tmp_path, source))
     assert told(trials["a"])["shape"] == [210, 160, 3]
     assert (trials["a"].steps, trials["b"].steps) == (400, 100)
@@ -362,4 +363,4 @@ def test_metrics_are_recorded_in_a_script_and_in_its_policys_evaluation(tmp_path
     trial = run_trials(project(tmp_path, source))["a"]
     assert np.load(trial.folder / "history.npz")["metrics/sum_prob"].tolist() == [7] * 10
     assert trial.info_keys == ["action_mask", "prob"]
-    assert [(step, tally.total / tally.count) for step, tally in trial.metrics["sum_prob"].evaluations] == [(70, 7)]
+    assert [(step, tally.total / tally.given) for step, tally in trial.metrics["sum_prob"].evaluations] == [(70, 7)]

@@ -89,7 +89,9 @@ def test_on_policy(name, monkeypatch):
         ours, theirs = sides(name, {"actors": 2}, {"n_envs": 2})
     env, played, rollouts = name.split()[-1], [[], []], Run.rollouts
     # A2C clips observations, which a short time limit keeps small.
-    options, steps = ({"max_episode_steps": 2}, 100) if name == "A2C on Reacher-v5" else ({}, 256)
+    options, steps = (
+        ({"max_episode_steps": 2}, 100) if name == "A2C on Reacher-v5" else ({}, 256 if name.startswith("PPO") else 200)
+    )
 
     def noting(*arguments, **keywords):
         for rollout in rollouts(*arguments, **keywords):

@@ -77,7 +77,7 @@ class TrainerJob(TrialJob):
             raise InputError(f"its command has no {{env}}, so it is scored from its logs, but {error}") from None
         if (run := logged.until(self.steps)).score is None:
             raise InputError(f"it logged nothing within its budget of {self.steps:,} steps")
-        summary = run.summary("", curve_steps(self.steps, self.steps), 0)
+        summary = run.summary(folder.name, curve_steps(self.steps, self.steps), 0)
         if logged.steps is None:
             notes = [*notes, "Its log has no steps, so it is not known whether it kept to its budget."]
         else:
