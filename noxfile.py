@@ -117,6 +117,14 @@ def browser(session):
 
 
 @nox.session
+def sequential(session):
+    """Simulates `--until-decided`: its errors, and its trials beside AdaStop's. Arguments choose tables by name."""
+    with tempfile.TemporaryDirectory() as peers:
+        session.run("pip", "install", "--quiet", "--no-deps", "--target", peers, "adastop==0.1.3")
+        session.run("python", "tests/benchmarks/until_decided.py", *session.posargs, env={"PYTHONPATH": peers})
+
+
+@nox.session
 def benchmark(session):
     """Speed beside Stable-Baselines3. Run it on an idle machine; arguments choose rows by name."""
     with tempfile.TemporaryDirectory() as peers:

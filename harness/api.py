@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from harness.registry.errors import unknown
+from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Experiment
 from harness.registry.loading import find_experiment, load_experiment
 from harness.store.results import Results
@@ -65,6 +65,9 @@ def run_experiment(
     mlflow: bool = True,
     cluster: str | None = None,
     fresh: bool = False,
+    until_decided: bool | None = None,
+    margin: float | None = None,
+    max_seeds: int | None = None,
 ) -> Frames:
     """Trains the experiment's missing trials, then writes and prints its report, as `harness run` does.
 
@@ -81,6 +84,9 @@ def run_experiment(
         mlflow: Whether the results are also logged to MLflow.
         cluster: The address of a Dask scheduler to run the trials on, or "local" to start one here.
         fresh: Whether to train again the trials that are already done.
+        until_decided: Whether to add seeds in rounds until each variant has a verdict. The default is the experiment's.
+        margin: The difference in normalized score within which a variant is equivalent, in place of the experiment's.
+        max_seeds: The most seeds that `until_decided` gives a task, in place of the experiment's.
 
     Returns:
         The results, as pandas frames.
@@ -95,6 +101,10 @@ def run_experiment(
     if not isinstance(experiment, Experiment):
         file = find_experiment(str(experiment))
         experiment = file.load()
+    if (until_decided, margin, max_seeds) != (None, None, None):
+        experiment = experiment.override(until_decided=until_decided, margin=margin, max_seeds=max_seeds)
+    if max_seeds and not experiment.until_decided:
+        raise InputError("max_seeds is the cap of until_decided=True. Add that, or give the experiment fixed `seeds`.")
     plan = make_plan(experiment, name or (file.name if file else "experiment"), file, engine, device=device)
     return _frames(execute(plan, Results(results), jobs, cluster, mlflow=mlflow, fresh=fresh)[0])
 

@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from harness.executor.forecast import forecast
 from harness.executor.jobs.context import Context
@@ -14,9 +15,12 @@ from harness.executor.scheduler import Scheduler
 from harness.executor.work import Work
 from harness.process.locks import file_lock
 from harness.registry.errors import InputError
+from harness.reporter.history import with_borrowed_anchors, with_earlier_reports
 from harness.reporter.report import Report, write_report
+from harness.rounds import Rounds
 from harness.store.results import Results
 from harness.terminal import output
+from harness.terminal.looks import design_of, show_look
 from harness.terminal.progress import follow
 from harness.tracking.mirror import Mirror, MirrorError
 
@@ -25,9 +29,16 @@ def execute(
     plan: Plan, results: Results, jobs: int | None, cluster: str | None, *, mlflow: bool, fresh: bool = False
 ) -> tuple[Report, int]:
     """Runs what is missing and prints the report. Returns that report and the number of crashes."""
-    work = Work(plan, results, fresh=fresh)
+    work = Work(with_stored_context(plan, results), results, fresh=fresh)
+    rounds = Rounds(work, results) if plan.first_look else None
+    work = rounds.work() if rounds else work
     results.check_replaceable(work.wanted.manifest)
-    missing, warnings = forecast(work.missing, jobs or available_cores(), output.remark)
+    missing, warnings = forecast(
+        rounds.most_left() if rounds else work.missing, jobs or available_cores(), output.remark
+    )
+    if rounds:
+        rounds.take_estimates(missing)
+        missing = rounds.work().missing
     if cluster is None:  # before the manifest of an earlier report is replaced
         check_this_machine(missing)
     results.save_manifest(work.current.manifest)
@@ -39,10 +50,13 @@ def execute(
     damage = [f"{path} is damaged, so it is made again." for path in sorted(results.damaged)]
     for note in [*plan.notes, *(plan.manifest.notes if trials else ()), *damage, *work.stale, *warnings]:
         output.remark(note)
-    output.remark(f"{name}: {len(trials)} trials to run, {len(plan.trials) - len(trials)} already done.")
+    output.remark(f"{name}: {len(trials)} trials to run, {len(work.wanted.trials) - len(trials)} already done.")
     with ExitStack() as stack:
         mirror = stack.enter_context(Mirror(results, [name])) if mlflow else None
-        crashes = run_shown(missing, Context.capture(plan.file), results, jobs, cluster) if missing else 0
+        if rounds:
+            crashes, work = _run_rounds(rounds, Context.capture(plan.file), results, jobs, cluster), rounds.work()
+        else:
+            crashes = run_shown(missing, Context.capture(plan.file), results, jobs, cluster) if missing else 0
         output.report(report := _report(work, results))
         try:
             if mirror:
@@ -52,12 +66,40 @@ def execute(
     return report, crashes
 
 
+def with_stored_context(plan: Plan, results: Results) -> Plan:
+    """Returns the plan with the anchors that it takes from another experiment, and what was reported before it."""
+    manifest = with_borrowed_anchors(plan.manifest, results)
+    return replace(plan, manifest=with_earlier_reports(manifest, results, until_decided=bool(plan.first_look)))
+
+
+def _run_rounds(rounds: Rounds, context: Context, results: Results, jobs: int | None, cluster: str | None) -> int:
+    """Runs and looks until there is nothing left to decide. Returns the number of runs that hold up a look."""
+    output.remark(design_of(rounds.plan))
+    with ExitStack() as stack:
+        scheduler = None
+        while True:
+            if missing := [job for job in rounds.work().missing if not job.is_done(results)]:
+                scheduler = scheduler or stack.enter_context(open_scheduler(context, results, jobs, cluster))
+                later = rounds.most_left()
+                if rounds.looks:
+                    show_look(rounds.plan, rounds.looks, len(later), rounds.wall_seconds(later, scheduler.cores))
+                beyond = sum(job.seconds for job in later) - sum(job.seconds for job in missing)
+                if crashes := follow(scheduler.run(missing), missing, results, seconds_beyond=beyond):
+                    return crashes
+            if unscored := rounds.look():
+                return unscored
+            if rounds.is_finished:
+                if scheduler:
+                    show_look(rounds.plan, rounds.looks, 0, 0)
+                return 0
+
+
 def _report(work: Work, results: Results) -> Report:
     """Writes the report of this command's own plan, though another of the same name may have started since."""
     manifest = work.outcome().manifest
     with file_lock(results.folder / "_reports.lock"):
         with suppress(InputError):
-            if results.manifest(manifest.name).entries != work.current.manifest.entries:
+            if results.manifest(manifest.name).entries not in (work.current.manifest.entries, manifest.entries):
                 output.remark(
                     f"Another command has used the name {manifest.name} meanwhile, and this report takes the place of "
                     "its own. Its trials are kept: give each command a --name."

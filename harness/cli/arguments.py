@@ -1,7 +1,9 @@
 """The command line's grammar. It imports nothing heavy, so that `--help` is quick."""
 
 import argparse
+import math
 import re
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -9,6 +11,8 @@ from harness.registry.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from harness.registry.experiment import Experiment
+
+DESIGN_OPTIONS = ("until_decided", "margin", "max_seeds", "first_seed", "anchors_from")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,6 +29,13 @@ def _count(text: str) -> int:
     except InvalidOperation:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 1e15")
+
+
+def _positive(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (number := float(text)) < math.inf:
+            return number
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number, such as 0.05")
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -69,7 +80,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     train.add_argument("envs", metavar="ENV[,..]", help="Gymnasium ids; module:Id imports the module first")
     for sub in (show, run, train, tune):
         seeds, steps = (" (5)", " (100000)") if sub is train else ("", "")
-        meaning = "seeds that score each candidate (3)" if sub is tune else f"run seeds 0 to N-1{seeds}"
+        meaning = "seeds that score each candidate (3)" if sub is tune else f"seeds, or the first look's{seeds}"
         sub.add_argument("--seeds", metavar="N", type=_count, help=meaning)
         sub.add_argument("--steps", metavar="N", type=_count, help=f"environment steps a trial, such as 1e6{steps}")
         sub.add_argument(
@@ -91,12 +102,14 @@ def parse(argv: list[str]) -> argparse.Namespace:
             "--device", choices=["cpu", "cuda"], default="cpu", help="where networks learn from images (cpu)"
         )
         sub.add_argument("--name", help="the report's folder within the results folder")
+        _add_design(sub)
     for sub in (run, train, tune):
         sub.add_argument("--cluster", metavar="ADDRESS", help="a Dask scheduler to run the trials on, or `local`")
         sub.add_argument("--no-mlflow", action="store_true", help="leave MLflow alone; `harness ui` catches up later")
     for sub in (run, train):
         sub.add_argument("--fresh", action="store_true", help="train again, though the trials are done")
     _add_reporting(report)
+    _add_margin(report)
     ui.add_argument("--port", type=_count, default=5000, help="the port (5000)")
 
     if not argv:
@@ -132,6 +145,20 @@ def _add_reporting(report: argparse.ArgumentParser) -> None:
     files.add_argument("--resumed", action="store_true", help="where a log's steps start again, one run went on")
 
 
+def _add_design(sub: argparse.ArgumentParser) -> None:
+    rounds = "add seeds in rounds, until each variant is better, worse or equivalent"
+    sub.add_argument("--until-decided", action=argparse.BooleanOptionalAction, help=rounds)
+    _add_margin(sub)
+    sub.add_argument("--max-seeds", metavar="N", type=_count, help="the most that it gives a task (40)")
+    sub.add_argument("--first-seed", metavar="N", type=int, help="count seeds from this one (0)")
+    sub.add_argument("--anchors-from", metavar="NAME", help="score on the scale of this stored experiment")
+
+
+def _add_margin(sub: argparse.ArgumentParser) -> None:
+    meaning = "normalized scores within this are equivalent (0.05 if run until decided)"
+    sub.add_argument("--margin", metavar="X", type=_positive, help=meaning)
+
+
 def _add_tuning(tune: argparse.ArgumentParser) -> None:
     tune.add_argument("subject", metavar="PRESET[,..]|EXPERIMENT", help="see `harness list`")
     tune.add_argument("on", metavar="ENV[,..]", nargs="?", help="Gymnasium ids, after a preset")
@@ -164,6 +191,13 @@ def narrowing(args: argparse.Namespace, experiment: "Experiment") -> dict[str, A
         "envs": args.envs and split(args.envs, [env.name for env in experiment.envs]),
         "variants": args.variants and split(args.variants, list(experiment.variants)),
     }
+
+
+def design(args: argparse.Namespace, experiment: "Experiment") -> dict[str, Any]:
+    """Returns what --until-decided and its kin ask for, as arguments of `Experiment.override`."""
+    if args.max_seeds and not (experiment.until_decided if args.until_decided is None else args.until_decided):
+        raise InputError("--max-seeds is the cap of --until-decided. Add that, or give a fixed number with --seeds.")
+    return {option: getattr(args, option) for option in DESIGN_OPTIONS}
 
 
 def split(given: list[str], known: list[str]) -> list[str]:

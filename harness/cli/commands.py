@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.cli.arguments import default_name, file_name, narrowing, split
+from harness.cli.arguments import default_name, design, file_name, narrowing, split
 from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Experiment
 from harness.registry.loading import ExperimentFile, built_in_experiments, find_experiment
@@ -46,18 +46,25 @@ def _show(args: Namespace) -> bool:
 
 
 def _show_experiment(args: Namespace) -> None:
+    from harness.execution import with_stored_context
     from harness.executor.estimates import wall_seconds
     from harness.executor.forecast import forecast
     from harness.executor.work import Work
-    from harness.reporter.sections.verdicts import too_few_seeds
+    from harness.reporter.sections.verdicts import about_the_design
+    from harness.rounds import Rounds
+    from harness.terminal.looks import design_of
 
-    work = Work(_plan_file(args), Results(args.results))
+    results = Results(args.results)
+    work = Work(with_stored_context(_plan_file(args), results), results)
     plan = work.current
+    manifest = Rounds(work, results).work().current.manifest if plan.first_look else plan.manifest
     trials, jobs = {job.key for job in work.missing if not job.is_anchor}, _jobs(args)
     output.plan(plan, trials)  # first, since dry runs take a few seconds
     missing, warnings = forecast(work.missing, jobs, output.remark, will_run=False)
     output.work_left(plan, trials, wall_seconds([job.seconds for job in missing], jobs), jobs)
-    for warning in (*work.stale, *warnings, *plan.manifest.notes, *too_few_seeds(plan.manifest)):
+    if manifest.plan:
+        output.console().print(f"That is the most. {design_of(manifest.plan)}", soft_wrap=True)
+    for warning in (*work.stale, *warnings, *manifest.notes, *about_the_design(manifest)):
         output.console().print(warning, style="yellow", soft_wrap=True)
 
 
@@ -85,9 +92,8 @@ def _plan(experiment: Experiment, name: str, file: ExperimentFile | None, args: 
 
     name = name if args.name is None else args.name
     Results(args.results).report_folder(name)
-    experiment = experiment.override(
-        seeds=args.seeds, steps=args.steps, settings=args.set, metric=args.metric, extra_metrics=args.extra_metric
-    )
+    changes = {"metric": args.metric, "extra_metrics": args.extra_metric, **design(args, experiment)}
+    experiment = experiment.override(seeds=args.seeds, steps=args.steps, settings=args.set, **changes)
     return make_plan(experiment, name, file, args.engine, overrides=args.set, device=args.device)
 
 

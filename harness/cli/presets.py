@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from harness.cli.arguments import DESIGN_OPTIONS
 from harness.registry.config import Config, describe
 from harness.registry.hyperparameters import hyperparameters
 from harness.registry.notation import parse_assignments, spell
@@ -14,7 +15,7 @@ from harness.terminal import output
 from harness.trainers.presets import PRESETS
 
 _OPTIONS_OF_EXPERIMENTS = {
-    **dict.fromkeys(("envs", "variants", "seeds", "steps", "jobs", "name", "metric", "extra_metric")),
+    **dict.fromkeys(("envs", "variants", "seeds", "steps", "jobs", "name", "metric", "extra_metric", *DESIGN_OPTIONS)),
     "engine": "auto",
     "device": "cpu",
 }

@@ -49,9 +49,10 @@ def report(args: Namespace) -> bool:
                 save(results.summary_path(summary.key), summary)
         results.save_manifest(manifest)
     # Loaded only now, so that a large file's rows and the plotting libraries are never in memory together.
+    from harness.reporter.history import with_margin
     from harness.reporter.report import write_report
 
-    output.report(made := write_report(results, manifest))
+    output.report(made := write_report(results, with_margin(manifest, args.margin)))
     if own_database(results).exists():  # or its copy of the report would be the old one
         try:
             with Mirror(results, [manifest.name]) as mirror:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from harness.api import preset
-from harness.cli.arguments import default_name, narrowing, split
-from harness.execution import execute, open_scheduler
+from harness.cli.arguments import default_name, design, narrowing, split
+from harness.execution import execute, open_scheduler, with_stored_context
 from harness.executor.forecast import forecast
 from harness.executor.jobs.context import Context
 from harness.executor.jobs.kinds import Job
@@ -36,12 +36,12 @@ def tune(args: Namespace) -> bool:
     name = f"{name}-tuned" if args.name is None else args.name
     results.check_free(name, lambda manifest: bool(manifest.studies) or results.study_path(name).exists())
     overrides = {"seeds": args.test_seeds, "steps": args.steps, **narrowing(args, experiment), "settings": args.set}
-    overrides |= {"metric": args.metric, "extra_metrics": args.extra_metric}
+    overrides |= {"metric": args.metric, "extra_metrics": args.extra_metric, **design(args, experiment)}
     experiment = experiment.override(**overrides)
     experiment.with_tuned({label: {} for label in experiment.variants})  # so that a clash of labels shows now
     if (trials := args.trials * seeds * len(experiment.envs) * len(experiment.variants)) > MAX_TRIALS:
         raise InputError(f"That is up to {trials:,} trials, and a study holds at most {MAX_TRIALS:,}.")
-    plan = make_plan(experiment, name, file, args.engine, device=args.device)
+    plan = with_stored_context(make_plan(experiment, name, file, args.engine, device=args.device), results)
 
     given, asked = parse_assignments(args.set), parse_space(args.search)
     spaces, notes = searches_of(experiment, given, asked, is_ablation=file is not None)
@@ -76,7 +76,8 @@ def tune(args: Namespace) -> bool:
         "built_in": plan.manifest.built_in,
     }
     final = replace(final, manifest=final.manifest.model_copy(update=found))
-    results.save_manifest(Work(final, results).current.manifest)
+    if not results.has(name):  # or the file would make the folder look like someone else's
+        results.save_manifest(Work(final, results).current.manifest)
     save(winner.path, source)
     _, crashes = execute(final, results, args.jobs, args.cluster, mlflow=not args.no_mlflow)
     output.remark(f"The tuned hyperparameters, as an experiment: {output.shortest(winner.path)}")

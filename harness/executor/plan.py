@@ -18,7 +18,7 @@ from harness.registry.dependencies.config_code import ConfigCode
 from harness.registry.dependencies.surroundings import Surroundings
 from harness.registry.descriptions import describe_variants
 from harness.registry.errors import InputError, explain, unknown
-from harness.registry.experiment import Evaluation, Experiment
+from harness.registry.experiment import DEFAULT_MARGIN, Evaluation, Experiment
 from harness.registry.loading import ExperimentFile, files_of
 from harness.registry.settings import VARIABLES, find_compiler, seconds_from
 from harness.registry.trial import EngineName, Trial
@@ -47,6 +47,13 @@ class Plan:
     file: ExperimentFile | None
     notes: list[str]
     home: Path
+    first_look: int | None = None
+    """The seeds of the first round, if it runs until it is decided. It then holds every trial that it may come to."""
+
+    def with_manifest(self, **changes: Any) -> "Plan":
+        """Returns the plan with its manifest changed, and with only the trials that are still in that."""
+        manifest = self.manifest.model_copy(update=changes)
+        return replace(self, manifest=manifest, trials={one.key: self.trials[one.key] for one in manifest.entries})
 
     def with_jobs(self, change: Callable[[Any], Any]) -> "Plan":
         """Returns the plan with each job changed, and with their new keys in its manifest."""
@@ -97,7 +104,7 @@ def make_plan(
         notes += warnings
         steps = env.steps or experiment.steps
         anchor = AnchorJob(task, f"random policy on {env.name}")
-        if not env.anchors:
+        if not env.anchors and experiment.anchors_from is None:
             anchors[anchor.key] = anchor
         envs.append(
             EnvEntry(name=env.name, steps=steps, anchor=anchor.key, fixed_anchors=env.anchors, reference=env.reference)
@@ -115,7 +122,7 @@ def make_plan(
                     f'{label!r} is a command, which has no policy to evaluate. Use score="training", or override its '
                     "`train` to load the policy that the command has saved."
                 )
-            for seed in range(experiment.seeds):
+            for seed in experiment.possible_seeds:
                 trial = replace(first.trial, seed=seed)
                 entries.append(entry := Entry(variant=label, env=env.name, seed=seed, key=trial.key))
                 trials[trial.key] = replace(first, trial=trial, title=entry.title)
@@ -131,6 +138,8 @@ def make_plan(
         overrides=list(overrides),
         count_wins=experiment.count_wins,
         threshold=experiment.threshold,
+        margin=experiment.margin or (DEFAULT_MARGIN if experiment.until_decided else None),
+        anchors_from=experiment.anchors_from,
         built_in=file.built_in if file else None,
         notes=[note for task in tasks for note in task.notes],
         envs=envs,
@@ -139,7 +148,8 @@ def make_plan(
     slow = engine == "auto" and not find_compiler() and any(env.steps >= COMPILE_FROM_STEPS for env in envs)
     notes += [_NO_COMPILER] if slow else []
     file = file or next(reversed(files_of(experiment)), None)
-    return Plan(manifest, trials, anchors, file, notes, surroundings.dependencies.home)
+    first_look = experiment.first_look if experiment.until_decided else None
+    return Plan(manifest, trials, anchors, file, notes, surroundings.dependencies.home, first_look)
 
 
 def trial_job(trial: Trial, task: Task, title: str) -> TrialJob:

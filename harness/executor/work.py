@@ -1,6 +1,8 @@
 """A plan beside a results folder: which records answer for it, what is left to run, and why."""
 
+import copy
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 from harness.executor.jobs.anchors import AnchorJob
@@ -27,6 +29,13 @@ class Work:
         ]
         self._to_run = {job.first_key: job for job in self.missing}
         self.stale = self._stale(finder)
+
+    def narrowed(self, change: Callable[[Plan], Plan]) -> "Work":
+        """Returns the work on a part of the plan. What was stale or missing at the start is not looked up again."""
+        part = copy.copy(self)
+        part.current, part.wanted = change(self.current), change(self.wanted)
+        part.missing = [job for job in self.missing if job.is_anchor or job.key in part.wanted.trials]
+        return part
 
     def _stale(self, finder: Finder) -> list[str]:
         """Returns a line for each reason that trials which had a record must run again."""

@@ -12,6 +12,11 @@ _SAME_BUDGET = 0.95
 def about_sources(parts: list[Manifest]) -> Iterator[str]:
     anchors: dict[str, str] = {}
     for part in parts:
+        if part.plan:
+            yield (
+                f"The seeds of {part.name} were added until it had verdicts. Those here take their number as fixed, "
+                "so they can be false more often than 5%."
+            )
         for change in part.overrides:
             yield f"The variants of {part.name} ran with {change}, whatever their labels say."
         for env in part.envs:

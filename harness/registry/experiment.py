@@ -13,6 +13,7 @@ from harness.registry.metrics import Metric, as_metric
 from harness.registry.notation import parse_assignments
 
 MAX_TRIALS = 100_000
+DEFAULT_MARGIN, FEWEST_SEEDS_TO_LOOK = 0.05, 3
 
 Label = Annotated[str, Field(pattern=r"^\P{Cc}*[^\s\p{Cc}]\P{Cc}*$")]
 
@@ -69,7 +70,7 @@ class Experiment(Validated):
     steps: Count
     """The budget of each trial, in environment steps."""
     seeds: Count = 5
-    """The number of seeds for each variant in each environment, counted from 0."""
+    """The number of seeds for each variant in each environment. With `until_decided`, those of the first look."""
     baseline: str | None = None
     """The label of the variant that the others are compared with, by default the first."""
     score: Literal["training", "evaluation"] = "training"
@@ -86,6 +87,16 @@ class Experiment(Validated):
     """Whether the report counts the environments in which each variant is best."""
     threshold: float = 0.5
     """The normalized score to which the report counts steps."""
+    until_decided: bool = False
+    """Whether seeds are added in rounds until each variant is better than the baseline, worse or equivalent to it."""
+    margin: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The difference in normalized score within which a variant is equivalent: 0.05 with `until_decided`, else none."""
+    max_seeds: Count = 40
+    """The most seeds that `until_decided` gives a variant in one environment."""
+    first_seed: Annotated[int, Field(ge=0, le=9 * MAX_TRIALS)] = 0
+    """The seed from which seeds are counted. One that has not been run gives a test on unseen data."""
+    anchors_from: str | None = None
+    """The name of a stored experiment, whose anchors are taken for the environments that fix none."""
 
     _files: tuple[Any, ...] = ()
 
@@ -122,7 +133,12 @@ class Experiment(Validated):
         for name, count in Counter(env.name for env in self.envs).items():
             if count > 1:
                 raise InputError(f"The environment {name!r} is listed twice. Give each its own Env(..., name=...).")
-        trials = len(self.variants) * len(self.envs) * self.seeds
+        if self.until_decided and self.max_seeds < self.first_look:
+            raise InputError(
+                f"max_seeds (--max-seeds) is {self.max_seeds}, which is below the first look, at {self.first_look} "
+                f"seeds. The first look is at `seeds`, and at least {FEWEST_SEEDS_TO_LOOK}."
+            )
+        trials = len(self.variants) * len(self.envs) * len(self.possible_seeds)
         if trials > MAX_TRIALS:
             raise InputError(f"That is {trials:,} trials, and an experiment holds at most {MAX_TRIALS:,}.")
         for env in self.envs:
@@ -140,6 +156,16 @@ class Experiment(Validated):
     def metrics(self) -> list[Metric]:
         """Every metric that its trials record, with the scored one first."""
         return [*filter(None, [self.metric]), *self.extra_metrics]
+
+    @property
+    def first_look(self) -> int:
+        """The number of seeds after which `until_decided` first tests."""
+        return max(self.seeds, FEWEST_SEEDS_TO_LOOK)
+
+    @property
+    def possible_seeds(self) -> range:
+        """The seeds that it runs, or with `until_decided` those that it may come to."""
+        return range(self.first_seed, self.first_seed + (self.max_seeds if self.until_decided else self.seeds))
 
     def config(self, label: str, env: Env) -> Config:
         """Returns a variant's config as it runs in this environment."""
@@ -166,15 +192,29 @@ class Experiment(Validated):
         settings: Mapping[str, Any] | list[str] | None = None,
         metric: Metric | str | None = None,
         extra_metrics: Sequence[Metric | str] | None = None,
+        until_decided: bool | None = None,
+        margin: float | None = None,
+        max_seeds: int | None = None,
+        first_seed: int | None = None,
+        anchors_from: str | None = None,
     ) -> "Experiment":
         """Returns the experiment as the command line's options change it.
 
         `settings` changes every variant, after each environment's own `settings`. `metric` is scored from now on,
         with the experiment's own metrics and `extra_metrics` beside it.
         """
+        design: dict[str, Any] = {
+            "until_decided": until_decided,
+            "margin": margin,
+            "max_seeds": max_seeds,
+            "first_seed": first_seed,
+            "anchors_from": anchors_from,
+        }
         if metric is not None or extra_metrics:
             rescored = self._with_metrics(self.metric if metric is None else as_metric(metric), extra_metrics or ())
-            return rescored.override(seeds=seeds, steps=steps, envs=envs, variants=variants, settings=settings)
+            return rescored.override(
+                seeds=seeds, steps=steps, envs=envs, variants=variants, settings=settings, **design
+            )
         settings = parse_assignments(settings) if isinstance(settings, list) else settings
         for label in variants or ():
             if label not in self.variants:
@@ -187,6 +227,7 @@ class Experiment(Validated):
             configs = self.configs_on(env)
             resolved[env.name] = _apply(settings or {}, {label: configs[label] for label in labels})
         return self._derived(
+            **{name: getattr(self, name) if value is None else value for name, value in design.items()},
             variants={label: {name: configs[label] for name, configs in resolved.items()} for label in labels},
             envs=[env.model_copy(update={"settings": {}, "steps": None if steps else env.steps}) for env in chosen],
             steps=steps or self.steps,

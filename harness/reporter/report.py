@@ -15,9 +15,11 @@ from harness.reporter.render.figures import diagnostic_curves, learning_curves
 from harness.reporter.render.tables import Table
 from harness.reporter.runs import Runs
 from harness.reporter.sections import (
+    by_environment,
     each_run,
     effects,
     imported,
+    looks,
     other_scores,
     raw_scores,
     robustness,
@@ -47,9 +49,11 @@ _STEMS = (
     robustness.STEM,
     wins.STEM,
     METRICS_STEM,
+    by_environment.STEM,
+    looks.STEM,
 )
 _SOME_REPORTS_HAVE = (PREFIX, METRIC_PREFIX, *(f"{stem}." for stem in (*_STEMS, *_FIGURES, *studies.STEMS)))
-_DIAGNOSED_ENVS, _ENVS_OF_RUNS_IN_TERMINAL = 4, 3
+_DIAGNOSED_ENVS, _ENVS_OF_RUNS_IN_TERMINAL, _ENVS_OF_DIFFERENCES_IN_TERMINAL = 4, 3, 8
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,9 @@ def build_report(results: Results, runs: Runs) -> Report:
     details = [other_scores.other_scores(scores), other_scores.steps_to_threshold(runs, scores)]
     sections += [*studies.studies(manifest.studies), *([] if manifest.studies else measured)]
     (sections if len(manifest.envs) <= _ENVS_OF_RUNS_IN_TERMINAL else details).append(each_run.each_run(scores))
+    compared, by_env = verdicts.verdicts(runs, scores), by_environment.by_environment(manifest, scores)
+    (sections if 1 < len(manifest.envs) <= _ENVS_OF_DIFFERENCES_IN_TERMINAL else details).insert(0, by_env)
+    details.insert(0, looks.looks(manifest))
     if manifest.raw:
         sections, details = [raw_scores.differences(scores, manifest.baseline, manifest.sign), *sections], []
     if metrics := Metrics(runs) if manifest.metrics else None:
@@ -118,8 +125,15 @@ def build_report(results: Results, runs: Runs) -> Report:
         raw_scores.means(scores) if manifest.raw else tables.normalized_table(manifest, scores),
         raw_scores.each_run(scores) if manifest.raw else tables.raw_table(scores),
         method(runs),
-        [*notes(runs, scores), *(() if manifest.raw else verdicts.too_few_seeds(manifest, paired=paired)), *damage],
-        verdicts.verdicts(runs, scores),
+        [
+            *notes(runs, scores),
+            *verdicts.about_the_design(manifest, paired=paired),
+            *looks.about_progress(runs, scores),
+            *verdicts.about_equivalence(manifest, scores, compared),
+            *by_environment.about_environments(scores, compared, by_env),
+            *damage,
+        ],
+        compared,
         [*filter(None, sections)],
         [*filter(None, details), *(measured if manifest.studies else [])],
         methods(runs, scores),

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from harness.registry.metrics import Metric
+from harness.reporter.stats.scores import anchors_of
 from harness.store import metrics
 from harness.store.records import Anchor, Entry, Kind, Manifest, Summary
 from harness.store.results import Results
@@ -94,6 +95,20 @@ class Runs:
     def scored_from(self, summary: Summary) -> Kind:
         """Returns what a run's score is made from. Another tool's log leaves no choice."""
         return summary.kind or ("evaluations" if self.manifest.score == "evaluation" else "episodes")
+
+    def scale(self) -> pd.DataFrame:
+        """Returns the anchors that a report of these runs has."""
+        best = {env.name: env.fixed_anchors[1] for env in self.manifest.envs if env.fixed_anchors}
+        return anchors_of(self.frame(), [env.name for env in self.manifest.envs], self.random, best, self.manifest.sign)
+
+    def identical_variants(self) -> set[str]:
+        """Returns the variants that ended as the baseline did, in every environment and seed that both have."""
+        endings: dict[str, dict[tuple[str, int], str]] = defaultdict(dict)
+        for entry, summary in self.summaries.items():
+            if summary.outcome:
+                endings[entry.variant][entry.env, entry.seed] = summary.outcome
+        usual = endings.pop(self.manifest.baseline, {})
+        return {name for name, own in endings.items() if {own[at] == usual[at] for at in own.keys() & usual} == {True}}
 
     def _score(self, entry: Entry, summary: Summary) -> float | None:
         score = summary.training_score

@@ -174,6 +174,61 @@ class StudyRecord(BaseModel):
     """Only earlier versions filled it. A report works importance out from the candidates."""
 
 
+Seeds = dict[str, dict[str, int]]
+"""A number of seeds for each variant and environment, counted from the experiment's first seed."""
+
+
+class SequentialPlan(BaseModel):
+    """How an experiment that runs until it is decided will be tested. It is stored before any of its trials starts."""
+
+    terms: dict[str, str]
+    """A hash of each thing whose change makes another plan."""
+    baseline: str
+    score: Literal["training", "evaluation"]
+    comparisons: int
+    margin: float
+    schedule: list[int]
+    """The seeds at each look, before they are shared out."""
+    levels: list[float]
+    """Each look's two-sided level, for one comparison."""
+    anchors: dict[str, tuple[float, float]] = {}
+    """The scale, from the first look on."""
+    frozen: list[str] = []
+    """The environments whose anchors are the first look's, since none were given."""
+    dropped: list[str] = []
+    """The environments where no run of the first look beat a random policy. They get no more seeds."""
+    seen: int = 0
+    """How many of its trials were done before it was made."""
+    changed: list[str] = []
+    """The terms in which it differs from the plan that it replaced."""
+    unseen_seed: int = 0
+    """The seed after the last of those that were done."""
+
+
+class Comparison(BaseModel):
+    difference: float
+    low: float
+    high: float
+    verdict: str
+    within_margin: bool
+
+
+class Look(BaseModel):
+    seeds: Seeds
+    scores: str
+    """A hash of the scores of those seeds."""
+    comparisons: dict[str, Comparison]
+    """Those of the variants that were still open."""
+    next_seeds: Seeds | None
+    """It is None at the last look."""
+
+
+class EarlierReport(BaseModel):
+    seeds: int
+    keys: list[Key]
+    """The first trial of each variant in each environment."""
+
+
 class Manifest(Record):
     """An experiment as it was last asked for."""
 
@@ -199,6 +254,14 @@ class Manifest(Record):
     """What `harness report` made it from."""
     notes: list[str] = []
     studies: list[StudyRecord] = []
+    margin: Annotated[float | None, _IF_ANY] = None
+    """The margin of equivalence, if there is one."""
+    anchors_from: Annotated[str | None, _IF_ANY] = None
+    """The experiment whose anchors it took."""
+    earlier: Annotated[list[EarlierReport], _IF_ANY] = []
+    """What was reported under this name before."""
+    plan: Annotated[SequentialPlan | None, _IF_ANY] = None
+    looks: Annotated[list[Look], _IF_ANY] = []
     envs: list[EnvEntry]
     entries: list[Entry]
 

@@ -114,6 +114,9 @@ class Results:
         # The folder may have been renamed.
         return _read(self.folder / name / _MANIFEST, Manifest).model_copy(update={"name": name})
 
+    def manifest_if_whole(self, name: str) -> Manifest | None:
+        return self._read_if_whole(self.report_folder(name) / _MANIFEST, Manifest)
+
     def save_manifest(self, manifest: Manifest) -> None:
         self.check_replaceable(manifest)
         save(self.folder / manifest.name / _MANIFEST, manifest)

@@ -10,8 +10,13 @@ from harness.store.results import Results
 from harness.terminal.output import console, duration
 
 
-def follow(events: Iterable[Event], jobs: Sequence[Job], results: Results, *, quiet: bool = False) -> int:
-    """Shows the events until they end. Returns the number of crashes."""
+def follow(
+    events: Iterable[Event], jobs: Sequence[Job], results: Results, *, quiet: bool = False, seconds_beyond: float = 0
+) -> int:
+    """Shows the events until they end. Returns the number of crashes.
+
+    `seconds_beyond` is the estimate for the jobs that later rounds may add.
+    """
     out, trials = console(stderr=True), sum(isinstance(job, TrialJob) for job in jobs)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
     progress = Progress(*columns, console=out, transient=True, disable=not out.is_terminal, speed_estimate_period=600)
@@ -31,6 +36,8 @@ def follow(events: Iterable[Event], jobs: Sequence[Job], results: Results, *, qu
             done += kind != "progress" and isinstance(job, TrialJob)
             left = progress.tasks[0].time_remaining
             status = f"{done} of {trials} trials" + (f", about {duration(left)} left" if left and done < trials else "")
+            if left and done < trials and seconds_beyond > 1 and (speed := progress.tasks[0].speed):
+                status += f" in this round, and {duration(left + seconds_beyond / speed)} at most in all"
             progress.update(overall, description=status)
             if kind != "progress":
                 progress.remove_task(bars.pop(job.key)[0])

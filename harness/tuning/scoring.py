@@ -43,7 +43,8 @@ class Scorer:
 
     def trials(self, label: str, changes: Mapping[str, Any], seeds: Sequence[int], title: str) -> list[TrialJob]:
         """Returns a candidate's trials, seed by seed, with one for each environment."""
-        firsts = [entry for entry in self.plan.manifest.entries if (entry.variant, entry.seed) == (label, 0)]
+        entries = self.plan.manifest.entries
+        firsts = [entry for entry in entries if (entry.variant, entry.seed) == (label, entries[0].seed)]
         jobs = []
         for seed in seeds:
             for entry in firsts:

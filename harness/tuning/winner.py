@@ -24,7 +24,7 @@ def winner_source(experiment: str, overrides: Mapping[str, Any], changes: Mappin
             f"    {label!r}: {{\n{_lines(own, 8, '{!r}: {!r}')}    }},\n" for label, own in changes.items()
         ),
         experiment=experiment,
-        overrides=_lines({name: value for name, value in overrides.items() if value}, 4, "{}={!r}"),
+        overrides=_lines({name: value for name, value in overrides.items() if value not in (None, [])}, 4, "{}={!r}"),
     )
 
 

@@ -63,7 +63,7 @@ def test_environments_that_disagree_are_shown_apart():
         "A3C real two": {"E": [timed(2, "processes", 40)], "F": [timed(2, "processes", 40, cpu_share=0.5)]},
     }
     report = write_report(store(scores, {"E": 0, "F": 0}, envs=envs, score="evaluation"), "study")
-    assert report.sections[1].table.rows == [
+    assert report.sections[2].table.rows == [
         ["A3C, 2, processes", "1.50", "busy in 1 of 1"],
         ["A3C, 4, interleaved", "8.00", "0.50"],
     ]

@@ -83,9 +83,9 @@ def test_few_wide_runs_against_many_narrow_ones_get_no_more_false_verdicts():
 
 def test_the_seeds_to_settle_are_those_of_the_textbook():
     # A difference of one standard deviation takes 17 in each group, and one of half takes 64.
-    gaps = [significance.difference(samples([gap - 1, gap, gap + 1]), samples([-1, 0, 1])) for gap in (1, 0.5, 0)]
-    needed = [significance.seeds_needed(gap, 1, 4) for gap in gaps]
-    assert needed == [17, 64, math.inf]
+    for seen in (0, 3):
+        gap = significance.difference(samples([seen - 1, seen, seen + 1]), samples([-1, 0, 1]))
+        assert [significance.seeds_needed(gap, 1, 4, margin) for margin in (1, 0.5, 0.01)] == [17, 64, math.inf]
     assert [significance.minimum_seeds(*size) for size in ((1, 1), (1, 10), (2, 1), (7, 10))] == [4, 6, 3, 2]
 
 

@@ -22,11 +22,12 @@ from harness.reporter.stats.scores import Scores
 from harness.reporter.stats.statistics import profile, profile_band
 
 _MARKS = {"better": ("^", COLORS[0]), "worse": ("v", COLORS[3]), "identical": ("s", "0.45")}
+_MARKS["equivalent"] = ("D", COLORS[2])
 
 
-def forest(verdicts: pd.DataFrame, baseline: str) -> Images:
+def forest(verdicts: pd.DataFrame, baseline: str, interval: str = "95% interval") -> Images:
     rows = verdicts.head(MAX_VARIANTS)
-    label = f"difference in normalized score from {short(baseline)}, with its 95% interval"
+    label = f"difference in normalized score from {short(baseline)}, with its {interval}"
     with styled():
         figure, (axes,) = panels(1, (6.5, 1.1 + 0.36 * len(rows)))
         for height, (_, row) in enumerate(rows.iterrows()):

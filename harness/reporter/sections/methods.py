@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from harness.registry.notation import changes, spell
+from harness.reporter.looks import plan_in_force
 from harness.reporter.render.tables import number
 from harness.reporter.runs import Runs
-from harness.reporter.sections import raw_scores
+from harness.reporter.sections import looks, raw_scores
 from harness.reporter.sections.notes import method
 from harness.reporter.stats.scores import Scores
 from harness.reporter.stats.significance import LEVEL
@@ -88,17 +89,25 @@ def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
         "The mean's interval is Welch's, and the standard error of the IQM (Agarwal et al., 2021) is from a bootstrap "
         f"of {RESAMPLES:,} resamples. The anchors were {'; '.join(anchors)}."
     )
-    if any(own.by_seed for own in scores.samples.values()):
+    drew = any(own.by_seed for own in scores.samples.values())
+    if plan := plan_in_force(runs.manifest):
+        yield from looks.methods(runs.manifest, plan, by_seed=drew)
+    elif drew:
         yield (
             "Where a seed drew a hyperparameter, its runs in all environments were one observation, and variants that "
             "drew were paired by seed in tests and intervals."
         )
-    if len(scores.samples) > 1 and runs.manifest.baseline in scores.samples:
+    if not plan and len(scores.samples) > 1 and runs.manifest.baseline in scores.samples:
+        correction = "Bonferroni" if (margin := runs.manifest.margin) else "Holm"
         yield (
             f"Each variant was compared with {runs.manifest.baseline} by a two-sided permutation test of the mean, "
-            f"stratified by environment, at a family-wise level of {LEVEL:.0%} by Holm's method; intervals on "
+            f"stratified by environment, at a family-wise level of {LEVEL:.0%} by {correction}'s method; intervals on "
             "differences are Welch's."
         )
+        if margin:
+            yield (
+                f"A variant was declared equivalent if its interval, with the same correction, lay within ±{margin:g}."
+            )
     asked, (scored, diverged) = len(runs.manifest.entries), scores.table[["runs", "diverged"]].sum()
     # Another tool's log does not say whether its run diverged.
     kept = f", and {diverged} diverged and were kept" * bool(diverged or not _has_imports(runs))

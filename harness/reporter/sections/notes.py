@@ -10,7 +10,7 @@ from harness.reporter.sections import imported, metrics, raw_scores
 from harness.reporter.sections.speed_up import had_cores, outnumbered
 from harness.reporter.stats.scores import Scores
 from harness.reporter.stats.statistics import CONFIDENCE
-from harness.store.records import Entry
+from harness.store.records import Entry, Manifest
 
 _NAMED_RUNS = 3
 _DISTANT_ANCHOR = 1000
@@ -30,6 +30,8 @@ def method(runs: Runs) -> str:
     size = f"{_span(counts)} seed{'s' * (max(counts) > 1)}" + (
         f" of {_span(budgets)} steps{unknown}" if budgets else ""
     )
+    if not manifest.sources and (first := min(entry.seed for entry in manifest.entries)):
+        size += f", from seed {first}"
     measure = {
         "training": f"the mean {manifest.measure} of its last 100 training episodes",
         "evaluation": f"its final policy's mean {manifest.measure}, acting greedily",
@@ -42,6 +44,11 @@ def method(runs: Runs) -> str:
         scale = (
             "each environment's fixed anchors are 0 and 1" if all(fixed) else f"{scale}, unless its anchors are fixed"
         )
+    if manifest.anchors_from is not None:
+        scale = f"each environment's anchors are 0 and 1, as in {manifest.anchors_from} unless it fixes its own"
+    if frozen := _frozen(manifest):
+        scale = "in each environment a random policy is 0 and the best run of the first look is 1"
+        scale += ", unless its anchors are fixed" * (len(frozen) < len(manifest.envs))
     unit = "stratified by environment"
     if drawn := ", ".join(sorted({name for summary in runs.summaries.values() for name in summary.drawn})):
         unit = f"with the seed as the unit where it drew one {drawn} for all environments"
@@ -52,6 +59,12 @@ def method(runs: Runs) -> str:
         + " Published scores are for their own paper's tasks, budget and best runs."
         * bool(manifest.published)
     )
+
+
+def _frozen(manifest: Manifest) -> list[str]:
+    """Returns the environments that are scored on the anchors of the first look."""
+    anchors = {env: manifest.plan.anchors[env] for env in manifest.plan.frozen} if manifest.plan else {}
+    return [env.name for env in manifest.envs if env.fixed_anchors and env.fixed_anchors == anchors.get(env.name)]
 
 
 def _span(counts: Collection[int]) -> str:
@@ -70,7 +83,7 @@ def notes(runs: Runs, scores: Scores) -> list[str]:
         *_about_instability(runs),
         *imported.about_kinds(runs),
         *_about_old_imports(runs),
-        *_about_distant_anchors(scores, runs.manifest.sign),
+        *_about_distant_anchors(scores, runs.manifest),
         *([raw_scores.NOTE] if runs.manifest.raw else _about_aggregates(runs, scores)),
     ]
 
@@ -148,9 +161,10 @@ def _about_old_imports(runs: Runs) -> Iterator[str]:
         )
 
 
-def _about_distant_anchors(scores: Scores, sign: int) -> Iterator[str]:
-    largest = scores.runs["score"].abs().groupby(scores.runs["env"]).max()
-    for env, anchor in scores.anchors[scores.anchors["counted"] & ~scores.anchors["fixed"]].iterrows():
+def _about_distant_anchors(scores: Scores, manifest: Manifest) -> Iterator[str]:
+    largest, sign = scores.runs["score"].abs().groupby(scores.runs["env"]).max(), manifest.sign
+    is_measured = ~scores.anchors["fixed"] | scores.anchors.index.isin(_frozen(manifest))
+    for env, anchor in scores.anchors[scores.anchors["counted"] & is_measured].iterrows():
         if -sign * anchor["random"] > _DISTANT_ANCHOR * largest[str(env)] > 0:
             yield (
                 f"A random policy scores {anchor['random']:.3g} on {env}, so far {'below' if sign > 0 else 'above'} "
@@ -162,7 +176,7 @@ def _about_distant_anchors(scores: Scores, sign: int) -> Iterator[str]:
 def _about_aggregates(runs: Runs, scores: Scores) -> Iterator[str]:
     manifest = runs.manifest
     for env, anchor in scores.anchors[~scores.anchors["counted"]].iterrows():
-        reason = "no run beat the random policy"
+        reason = "no run beat the random policy" + " at the first look" * (env in _frozen(manifest))
         if pd.isna(anchor["best"]):
             reason = "no run has a score"
         elif pd.isna(anchor["random"]):

@@ -25,6 +25,10 @@ class Samples:
     def seed_means(self, seeds: Sequence[int]) -> Sample:
         return np.asarray(np.mean(self.by_env, 0)[np.isin(self.seeds, seeds)])
 
+    def first(self, counts: Sequence[int]) -> "Samples":
+        """Returns so many of the first runs in each environment."""
+        return Samples([own[:count] for own, count in zip(self.by_env, counts, strict=True)], self.seeds[: counts[0]])
+
 
 def samples_of(runs: pd.DataFrame, column: str, anchors: pd.DataFrame) -> dict[str, Samples]:
     """Returns the samples of the variants that have every counted environment, whatever the order of the rows."""

@@ -33,13 +33,7 @@ def score(
     `runs` has `variant`, `env`, `seed`, `status`, `drawn` and a `score` or NaN. `best` has fixed anchors. `sign` is -1
     where lower scores are better. Normalized scores are better when higher, either way.
     """
-    anchors = pd.DataFrame(index=pd.Index(envs, name="env"))
-    anchors["random"] = pd.Series(random, dtype=float)
-    anchors["best"] = runs.groupby("env")["score"].agg("max" if sign > 0 else "min")
-    anchors["fixed"] = anchors.index.isin(list(best))
-    anchors["best"] = anchors["best"].mask(anchors["fixed"], pd.Series(best, dtype=float))
-    anchors["counted"] = sign * anchors["best"] > sign * anchors["random"]
-
+    anchors = anchors_of(runs, envs, random, best, sign)
     runs = runs.assign(normalized=normalize(runs["score"], runs["env"], anchors))
     found = samples_of(runs, "normalized", anchors)
     samples = {variant: found[variant] for variant in variants if variant in found}
@@ -52,6 +46,18 @@ def score(
         aggregates = aggregate(own.by_env, by_seed=own.by_seed) if own else dict.fromkeys(AGGREGATES, float("nan"))
         rows.append({"runs": finished + diverged, "diverged": diverged, **aggregates, "crashed": crashed})
     return Scores(runs, anchors, pd.DataFrame(rows, pd.Index(variants, name="variant")), samples)
+
+
+def anchors_of(
+    runs: pd.DataFrame, envs: Sequence[str], random: Mapping[str, float], best: Mapping[str, float], sign: int
+) -> pd.DataFrame:
+    anchors = pd.DataFrame(index=pd.Index(envs, name="env"))
+    anchors["random"] = pd.Series(random, dtype=float)
+    anchors["best"] = runs.groupby("env")["score"].agg("max" if sign > 0 else "min")
+    anchors["fixed"] = anchors.index.isin(list(best))
+    anchors["best"] = anchors["best"].mask(anchors["fixed"], pd.Series(best, dtype=float))
+    anchors["counted"] = sign * anchors["best"] > sign * anchors["random"]
+    return anchors
 
 
 def normalize(returns: "pd.Series[float]", envs: "pd.Series[str]", anchors: pd.DataFrame) -> "pd.Series[float]":

@@ -93,8 +93,8 @@ def minimum_seeds(envs: int, comparisons: int, *, paired: bool = False) -> int:
     return next(n for n, count in enumerate(permutations, 1) if 2 * comparisons / count <= LEVEL)
 
 
-def seeds_needed(gap: Contrast, comparisons: int, fewest: int) -> float:
-    """Returns the seeds for each variant and environment that give 80% power against a difference of the size seen.
+def seeds_needed(gap: Contrast, comparisons: int, fewest: int, margin: float) -> float:
+    """Returns the seeds for each variant and environment that give 80% power against a difference of `margin`.
 
     Infinite past `MAX_SEEDS`, and NaN where a single run leaves the variance unknown.
     """
@@ -102,6 +102,6 @@ def seeds_needed(gap: Contrast, comparisons: int, fewest: int) -> float:
         return math.nan
     seeds = np.arange(max(at_hand + 1, fewest), MAX_SEEDS + 1)
     t = scipy.stats.t(gap.degrees_of_freedom(seeds[:, None]))
-    margin = (t.ppf(1 - LEVEL / comparisons / 2) + t.ppf(POWER)) * gap.standard_error(seeds[:, None])
-    enough = margin < abs(gap.estimate)
+    detectable = (t.ppf(1 - LEVEL / comparisons / 2) + t.ppf(POWER)) * gap.standard_error(seeds[:, None])
+    enough = detectable < margin
     return float(seeds[enough][0]) if enough.any() else math.inf

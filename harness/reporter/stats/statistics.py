@@ -85,9 +85,10 @@ def _median(by_env: ByEnv) -> Sample:
 
 def _iqm(by_env: ByEnv, by_seed: bool) -> Interval:
     """Returns the interquartile mean, with a t interval on the standard error from a stratified bootstrap."""
-    kept, fewest = _middle_half(by_env), min(map(len, by_env))
+    (ordered, weights), fewest = _middle_half(by_env), min(map(len, by_env))
+    iqm, kept = float(ordered @ weights), ordered[weights > 1e-12]
     if fewest < 2:
-        return float(kept.mean()), math.nan, math.nan
+        return iqm, math.nan, math.nan
     rng, rows = np.random.default_rng(0), max(1, _CHUNK_SIZE // sum(map(len, by_env)))
     resampled = []
     for done in range(0, RESAMPLES, rows):
@@ -96,20 +97,27 @@ def _iqm(by_env: ByEnv, by_seed: bool) -> Interval:
             drawn = list(np.asarray(by_env)[:, rng.integers(fewest, size=(count, fewest))])
         else:
             drawn = [rng.choice(sample, (count, len(sample))) for sample in by_env]
-        resampled.append(_middle_half(drawn).mean(-1))
+        resampled.append(np.multiply(*_middle_half(drawn)).sum(-1))
     # Resampling n runs gives (n - 1) / n of their variance.
     standard_error = np.concatenate(resampled).std() * math.sqrt(fewest / (fewest - 1))
     # A trimmed mean varies as the mean of the winsorized runs does.
     winsorized = mean_of([sample.clip(kept[0], kept[-1]) for sample in by_env], by_seed=by_seed)
-    if not by_seed:
-        winsorized = winsorized._replace(weights=winsorized.sizes.tolist())  # the IQM pools its runs
-    return _t_interval(float(kept.mean()), standard_error, winsorized.degrees_of_freedom(winsorized.sizes))
+    return _t_interval(iqm, standard_error, winsorized.degrees_of_freedom(winsorized.sizes))
 
 
-def _middle_half(by_env: ByEnv) -> Sample:
-    pooled = np.sort(np.concatenate(by_env, -1))
-    dropped = pooled.shape[-1] // 4
-    return pooled[..., dropped : pooled.shape[-1] - dropped]
+def _middle_half(by_env: ByEnv) -> tuple[Sample, Sample]:
+    """Returns runs in order of score, and their weights in the IQM.
+
+    Each environment has the same weight, which its runs share. Each end loses that of a quarter of the runs, rounded
+    down, as in `scipy.stats.trim_mean`.
+    """
+    pooled, sizes = np.concatenate(by_env, -1), np.array([sample.shape[-1] for sample in by_env])
+    runs, dropped = sizes.sum(), sizes.sum() // 4
+    if (sizes == sizes[0]).all():
+        return np.sort(pooled)[..., dropped : runs - dropped], np.full(runs - 2 * dropped, 1 / (runs - 2 * dropped))
+    order = np.argsort(pooled)
+    cumulative = np.repeat(sizes.mean() / sizes, sizes)[order].cumsum(-1).clip(dropped, runs - dropped)
+    return np.take_along_axis(pooled, order, -1), np.diff(cumulative, prepend=dropped) / (runs - 2 * dropped)
 
 
 def profile(by_env: ByEnv, thresholds: Sample) -> Sample:
