@@ -32,7 +32,7 @@ def with_metrics(task: Task, env: Env, experiment: Experiment) -> tuple[Task, li
         )
     warnings = [
         f"The native step of {env.name} gives no `info`, so with a metric the harness's algorithms take Gymnasium's "
-        "step, and run several times slower."
+        "step. PPO then takes two to three times as long."
     ] * bool(native_step(task))
     task = task.recording(recorded(experiment.metrics))
     try:
