@@ -65,8 +65,10 @@ class Runs:
     def records_by_env(self) -> dict[str, list[Summary | Anchor]]:
         """Returns each environment's stored summaries and its anchor, with a trial that variants share once."""
         records: dict[str, dict[str, Summary | Anchor]] = {env.name: {} for env in self.manifest.envs}
-        for env, record in (*((entry.env, summary) for entry, summary in self.stored.items()), *self.anchors.items()):
-            records[env][record.key] = record
+        for entry, summary in self.stored.items():
+            records[entry.env][summary.key] = summary
+        for env, anchor in self.anchors.items():
+            records[env][anchor.key] = anchor
         return {env: list(own.values()) for env, own in records.items()}
 
     def for_curves(self) -> "Runs":

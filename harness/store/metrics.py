@@ -14,6 +14,8 @@ from harness.registry.metrics import Metric, describe_keys
 from harness.store.curves import SCORED_EPISODES, rounded
 from harness.store.records import Anchor, MetricSummary, Summary, Tally
 
+_NO_EPISODES = Tally(0.0, 0, 0)
+
 
 def tally(values: ArrayLike) -> Tally:
     """Returns the tally of episodes' values, in which NaN stands for none."""
@@ -37,7 +39,7 @@ def summarize(
 
 def coverage(metric: Metric, records: Iterable[Summary | Anchor]) -> Tally:
     """Returns the tally of every episode of the records: in training, in evaluation, and of the random policy."""
-    tallies = [Tally(0.0, 0, 0)]
+    tallies = [_NO_EPISODES]
     for record in records:
         if isinstance(own := record.metrics.get(metric.column), MetricSummary):
             tallies += [own.overall, *(evaluated for _, evaluated in own.evaluations)]
@@ -75,15 +77,17 @@ def random_mean(metric: Metric, anchor: Anchor) -> float | None:
 def in_place_of_return(metric: Metric, summary: Summary, *, is_scored: bool = True) -> Summary:
     """Returns the summary with the metric's values wherever it had returns. An evaluation without one has NaN."""
     is_scored = is_scored and (metric.missing is not None or can_be_scored(metric, coverage(metric, [summary])))
-    if (own := summary.metrics.get(metric.column)) is None or not is_scored:
-        scores, evaluations, curve = (None, None), [], [None] * len(summary.curve_steps)
-    else:
-        scores, curve = (mean(metric, own.scored), mean(metric, own.overall)), _curve(metric, own.curve)
-        evaluations = [
-            (step, math.nan if (value := mean(metric, of)) is None else value) for step, of in own.evaluations
-        ]
-    fields = {"evaluations": evaluations, "curves": summary.curves | {"return": curve}}
-    return summary.model_copy(update=dict(zip(("training_score", "mean_return"), scores, strict=True)) | fields)
+    own = summary.metrics.get(metric.column) if is_scored else None
+    evaluations = [(step, mean(metric, of)) for step, of in own.evaluations] if own else []
+    curve = _curve(metric, own.curve if own else [_NO_EPISODES] * len(summary.curve_steps))
+    return summary.model_copy(
+        update={
+            "training_score": own and mean(metric, own.scored),
+            "mean_return": own and mean(metric, own.overall),
+            "evaluations": [(step, math.nan if value is None else value) for step, value in evaluations],
+            "curves": summary.curves | {"return": curve},
+        }
+    )
 
 
 def _curve(metric: Metric, stretches: list[Tally]) -> list[float | None]:

@@ -96,7 +96,7 @@ class Summary(Record):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        curves = [*self.curves.values(), *(metric.curve for metric in self.metrics.values())]
+        curves: list[list[Any]] = [*self.curves.values(), *(metric.curve for metric in self.metrics.values())]
         if any(len(curve) != len(self.curve_steps) for curve in curves):
             raise ValueError("A curve has another length than its steps.")
         if not (self.trial or self.source):
