@@ -11,6 +11,8 @@ from support import TINY_PPO
 
 from harness import Env, Experiment, InputError, Metric, atari, load_policy
 from harness.executor.plan import make_plan
+from harness.store.results import Results
+from harness.tracking.settings import own_database, sqlite_uri
 
 pytestmark = pytest.mark.usefixtures("without_curves")
 
@@ -22,7 +24,7 @@ class Goal(MatchTheSign):
         observation, reward, terminated, truncated, _ = super().step(action)
         return observation, reward + 10, terminated, truncated, {"is_success": reward > 0, "cost": 2, "name": "goal"}
 
-experiment = study([Goal], 2, a=TINY, b=TINY.replace(epochs=1))
+experiment = study([Goal], a=TINY)
 """
 
 
@@ -111,27 +113,68 @@ def test_from_the_command_line_to_the_report(harness):
         "metrics.csv",
         *(f"metric-{name}.{kind}" for name in ("return", "sum-cost") for kind in ("png", "pdf")),
     }
-    assert harness("verify", "study", "--file", file.path).returncode == 0
     assert load_policy("study", experiment=file.path).evaluate(metric="is_success") == table["eval_score"][0]
-    assert "a mean is_success of" in harness("play", "study", "--file", file.path).stdout
 
+
+@pytest.mark.matrix
+def test_such_trials_are_verified_played_and_scored_otherwise_without_training(harness):
+    file = write(GOAL)
+    harness("run", file.path, "--metric", "is_success", "--extra-metric", "cost:sum", "--no-mlflow")
+    assert harness("verify", "study", "--file", file.path).returncode == 0
+    assert "a mean is_success of" in harness("play", "study", "--file", file.path).stdout
     again = harness("run", file.path, "--metric", "cost:sum:lower", "--extra-metric", "is_success", "--no-mlflow")
     assert "0 trials to run" in again.stderr
     assert (runs()["score"] == 2).all()
 
 
-def test_without_a_metric_no_file_has_a_word_of_them_and_a_wrong_key_is_named(harness):
-    file = write(GOAL.replace("2, a=TINY, b=TINY.replace(epochs=1)", "a=TINY"))
-    assert harness("run", file.path, "--no-mlflow").returncode == 0
+def test_without_a_metric_no_file_has_a_word_of_them(harness):
+    assert harness("run", write(GOAL).path, "--no-mlflow").returncode == 0
     for path in [*Path("results").rglob("*.json"), *Path("results").rglob("*.csv"), *Path("results").rglob("*.npz")]:
         assert b"metric" not in path.read_bytes()
         assert b"info_keys" not in path.read_bytes()
 
-    done = harness("run", file.path, "--metric", "success", "--no-mlflow", "--name", "typo")
+
+@pytest.mark.matrix
+def test_a_wrong_key_is_named_before_training_and_after(harness):
+    done = harness("run", write(GOAL).path, "--metric", "success", "--no-mlflow", "--name", "typo")
     keys = "The keys of its `info` are: cost, is_success, name. Did you mean 'is_success'?"
     assert f"A random episode of Goal gave no info['success']. {keys}" in done.stderr
     assert f"so success is left blank there. {keys}" in done.stdout
     assert pd.read_csv("results/typo/runs.csv")["score"].isna().all()
+
+
+TRAINER = """
+class Theirs(Trainer):
+    def train(self, run):
+        envs = gym.vector.AsyncVectorEnv([run.make_env] * 2, context="fork")
+        envs.reset(seed=0)
+        while run.steps < run.budget:
+            envs.step(envs.action_space.sample())
+        envs.close()
+        return lambda observation: envs.single_action_space.sample()
+
+experiment = study([Goal], ours=TINY, theirs=Theirs())
+"""
+
+
+@pytest.mark.matrix
+def test_an_outside_trainer_is_scored_as_ours_is_and_mlflow_follows(harness):
+    from mlflow import MlflowClient
+
+    file = write(GOAL + TRAINER)
+    for metric, column in (("is_success", "last_is_success"), ("cost:sum:lower", "sum_cost")):
+        done = harness(
+            "run", file.path, "--metric", metric, "--extra-metric", "is_success", "--extra-metric", "cost:sum"
+        )
+        assert done.returncode == 0, done.stderr
+        client = MlflowClient(sqlite_uri(own_database(Results("results"))))
+        active = client.search_runs([client.get_experiment_by_name("study").experiment_id], "tags.env = 'Goal'")
+        mirrored = sorted((run.data.tags["variant"], run.data.metrics["training_score"]) for run in active)
+        assert mirrored == list(zip(runs()["variant"], runs()[column], strict=True))
+    for run in runs().itertuples():
+        with np.load(f"results/_trials/{run.key}/history.npz") as history:
+            np.testing.assert_array_equal(history["metrics/last_is_success"], history["episodes"][:, 1] > 10)
+        assert (0 < run.last_is_success < 1, run.score, run.eval_score) == (True, 2, 2)
 
 
 @pytest.mark.matrix

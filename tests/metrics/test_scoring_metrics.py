@@ -130,6 +130,7 @@ def test_the_report_command_keeps_the_direction(harness):
     assert load_results("fixed").table["mean"].tolist() == pytest.approx([0.59, 0.99])
     assert harness("report", "study", "--raw", "--name", "raw").returncode == 0
     assert pd.read_csv("results/raw/raw-differences.csv")["verdict"].tolist() == ["better"]
+    assert "its scores are of a metric" in harness("report", "results/raw/runs.csv", "--raw").stderr
 
 
 @pytest.mark.usefixtures("without_curves")

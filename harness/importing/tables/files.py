@@ -32,6 +32,8 @@ def read_table(path: Path, options: Options) -> list[ImportedRun]:
     )
     if not sheet.lines:
         raise sheet.fault(None, "there are no rows below the header.")
+    if "scored_metric" in sheet.names:  # it would be given the anchors of returns, and higher would be better
+        raise sheet.fault(None, "its scores are of a metric, and not returns. Give the name of its experiment instead.")
     is_log = options.values(sheet.names) or first_of(RETURNS, sheet.names)
     for kind in (wandb_chart, long) if is_log else (wandb_chart, long, wide):
         if kind.fits(sheet, options):

@@ -32,7 +32,7 @@ class Metrics:
     """The runs as scored by each metric and by the return, with the experiment's own scoring first."""
 
     def __init__(self, runs: Runs) -> None:
-        manifest = runs.manifest
+        self._manifest = manifest = runs.manifest
         others = [*[None] * bool(manifest.metric), *manifest.extra_metrics]
         self._views = {_column(manifest.metric): runs} | {_column(metric): runs.scored_by(metric) for metric in others}
 
@@ -43,7 +43,8 @@ class Metrics:
     def with_columns(self, runs: pd.DataFrame) -> pd.DataFrame:
         """Returns the scored runs with a column for each metric, and with `mean_return` of the return again."""
         columns = {column: frame["score"] for column, frame in self._frames.items()}
-        return runs.assign(mean_return=self._frames["return"]["mean_return"], **columns)
+        scored = {"scored_metric": self._manifest.metric.column} if self._manifest.metric else {}
+        return runs.assign(mean_return=self._frames["return"]["mean_return"], **columns, **scored)
 
     def curves(self) -> pd.DataFrame:
         """Returns the curves of the return, with a further column for each metric."""
@@ -54,7 +55,7 @@ class Metrics:
         return frame
 
     def section(self) -> Section:
-        manifest, rows = next(iter(self._views.values())).manifest, []
+        manifest, rows = self._manifest, []
         cells: dict[tuple[str, str], list[str]] = {
             (v, env.name): [] for env in manifest.envs for v in manifest.variants
         }
