@@ -24,7 +24,7 @@ IGNORED = (
 def find_source(env: gym.Env[Any, Any], info: dict[str, Any] | None, seed: int) -> tuple[MaskSource | None, list[str]]:
     """Returns where an environment that was just reset with the seed gives masks that can be used, and any notes."""
     source = _source(env, info)
-    wrapper = next(filter(_changes_actions, layers(env)), None)
+    wrapper: Any = next(filter(_changes_actions, layers(env)), None)
     if source is None or wrapper is None or not _passes_through(wrapper, env, source, info, seed):
         return source, []
     fault = f"has the wrapper {type(wrapper).__name__}, which changes actions but not their {source}"
