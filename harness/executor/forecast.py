@@ -188,7 +188,7 @@ def _dry_runs(
 
 def _check(job: TrialJob, measurement: Measurement) -> None:
     cannot = f"Cannot run {_without_seed(job)}"
-    if job.task.second_instance and job.cores == 1 and measurement.actors > 1:
+    if job.task.second_instance and job.cores == 1 and measurement.actors > 1 and not job.task.is_vector:
         raise InputError(
             f"{cannot}: a second instance of the environment cannot be opened ({job.task.second_instance}), and each "
             f"of its {measurement.actors} actors needs one. Train with one actor."

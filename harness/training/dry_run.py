@@ -183,6 +183,8 @@ class _DryRun(Run):
         self.actors += actors
         horizon = meter.fitted(horizon, actors) if min(horizon, actors) > 0 else horizon
         opened = min(actors, 1 if context.task.second_instance else _SAMPLE_ACTORS)
+        if context.task.is_vector and not processes:  # it is one instance, whose size may be fixed
+            opened = actors
         affordable = min(_SAMPLE_STEPS, int(_SAMPLE_SECONDS / max(context.task.step_seconds, 1e-9)))
         played = min(horizon, max(1, affordable // max(opened, 1)))
         samples = Experience(context, StepCount(1 << 62), self.rng).rollouts(behaviour, played, opened, processes=False)

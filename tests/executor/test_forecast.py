@@ -144,6 +144,26 @@ experiment = study([Film], a=preset("dqn-atari").replace({"memory.warm_up": 100,
     assert job.memory - PROCESS_BYTES == pytest.approx(84 * 84 * 1e6, rel=0.25)
 
 
+def test_a_vector_env_of_a_fixed_size_that_opens_once_is_measured():
+    source = """
+import fcntl, gymnasium as gym
+
+class Farm(gym.vector.SyncVectorEnv):
+    def __init__(self):
+        self.licence = os.open("licence", os.O_CREAT)
+        fcntl.flock(self.licence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        super().__init__([MatchTheSign] * 12)
+
+    def close_extras(self, **_):
+        os.close(self.licence)
+
+experiment = study([Env(lambda: Farm())], a=TINY.replace(actors=12))
+"""
+    (job,), warnings = forecast(source, 5000)
+    assert job.task.second_instance
+    assert not warnings
+
+
 def test_seeds_and_floats_share_a_measurement_which_is_kept(started):
     source = "experiment = study(seeds=2, a=TINY, b=TINY.replace(gamma=0.5), c=TINY.replace(epochs=3))"
     forecast(source)
