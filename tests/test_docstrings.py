@@ -3,6 +3,7 @@
 import inspect
 import re
 import runpy
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -71,7 +72,11 @@ def test_every_public_method_has_a_docstring():
 
 def test_every_hyperparameter_has_its_meaning():
     kinds = public_classes()  # first, since that imports the built-in configs, any of which `--set` can name
-    kinds += [kind for kind in concrete_subclasses() if kind.__module__.startswith("harness.")]
+    kinds += [
+        kind
+        for kind in concrete_subclasses()
+        if kind.__module__.startswith("harness.") and kind.__module__ in sys.modules
+    ]
     docstrings = {
         f"{kind.__name__}.{name}": attribute_docstring(kind, name)
         for kind in kinds

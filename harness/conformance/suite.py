@@ -10,7 +10,7 @@ from torch import Tensor
 
 from harness.conformance.acting import fault_in_acting
 from harness.conformance.resuming import fault_in_resuming
-from harness.conformance.switches import changed_copies
+from harness.conformance.switches import changed_copies, switches
 from harness.envs.known_answers import Eventful, Fork, MatchTheSign, OddSpaces, StayOrLeave
 from harness.envs.task import Task, resolve
 from harness.registry.config import Config
@@ -117,7 +117,7 @@ class Conformance:
                     trained = True
             return trained
 
-        paths = [path for path, _ in self.algorithm.leaves() if path not in self.algorithm.speed_settings]
+        paths = [path for path in switches(self.algorithm) if path not in self.algorithm.speed_settings]
         return [f"{path} changes nothing." for path in filter(is_ignored, paths)]
 
     def _resuming(self) -> list[str]:

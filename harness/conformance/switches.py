@@ -1,16 +1,24 @@
-"""Other values that each of a config's settings could take."""
+"""Other values that each of a config's hyperparameters could take."""
 
 import contextlib
 import inspect
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from harness.registry.config import Config
+from harness.registry.config import AddedLater, Config
 from harness.registry.errors import InputError
 
 
+def switches(config: Config, prefix: str = "") -> Iterator[str]:
+    """Yields the path of each field, but not of one added later and left alone, which older code cannot have read."""
+    for name, value in config:
+        if AddedLater(value) not in type(config).model_fields[name].metadata:
+            yield prefix + name
+            yield from switches(value, f"{prefix}{name}.") if isinstance(value, Config) else ()
+
+
 def changed_copies(config: Config, path: str) -> Iterator[Config]:
-    """Valid configs that differ in this setting alone, the mildest first."""
+    """Yields valid configs that differ in this hyperparameter alone, the mildest first."""
     leaves = dict(config.leaves())
     owner, _, name = path.rpartition(".")
     annotation = type(leaves.get(owner, config)).model_fields[name].annotation

@@ -46,11 +46,23 @@ class Policy:
 @contextmanager
 def evaluation_mode(*networks: nn.Module) -> Iterator[None]:
     """Puts the networks in evaluation mode, and afterwards each of their layers back in the mode that it had."""
-    training = [layer for network in networks for layer in network.modules() if layer.training]
-    for layer in training:
-        layer.training = False
+    modes = {layer: layer.training for network in networks for layer in network.modules()}
+    # One that has a `train` of its own may keep its mode elsewhere too.
+    custom = [layer for layer, mode in modes.items() if mode and type(layer).train is not nn.Module.train]
+    for layer in custom:
+        layer.train(False)
+    for layer in modes:
+        _set_mode(layer, False)
     try:
         yield
     finally:
-        for layer in training:
-            layer.training = True
+        for layer in custom:
+            layer.train(True)
+        for layer, mode in modes.items():
+            _set_mode(layer, mode)
+
+
+def _set_mode(layer: nn.Module, is_training: bool) -> None:
+    # torch's own `__setattr__` would take as long as a small network does.
+    is_plain = type(layer).__setattr__ is nn.Module.__setattr__
+    (object.__setattr__ if is_plain else setattr)(layer, "training", is_training)

@@ -45,7 +45,7 @@ def why_not_resumable(algorithm: object) -> str | None:
         for node, what in _faults(tree, sources):
             return f"{what} ({Path(function.__code__.co_filename).name}, line {getattr(node, 'lineno', 0)}). {_ADVICE}"
     has_loop = any(_is_source(node, sources) or _trains(node) for tree in found.values() for node in ast.walk(tree))
-    if not (has_loop or getattr(algorithm, "train").__module__.startswith("harness.")):  # noqa: B009
+    if not (has_loop or str(getattr(algorithm, "train").__module__).startswith("harness.")):  # noqa: B009
         return "no `for rollout in run.rollouts(...)` was found in its `train`, so its loop cannot be checked."
     return None
 

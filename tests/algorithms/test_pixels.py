@@ -100,7 +100,7 @@ def test_replay_stores_each_frame_once_and_gives_it_back(breakout):
     for row in range(500):
         before.store(row, rollout.observation[row].numpy())
         after.store(row, rollout.next_observation[row].numpy())
-    assert len({id(plane) for planes in before._rows + after._rows for plane in planes}) <= 504 + 4 * len(episodes)
+    assert len({id(plane) for planes in before._images + after._images for plane in planes}) <= 504 + 4 * len(episodes)
     for frames, expected in ((before, rollout.observation), (after, rollout.next_observation)):
         frames.take(np.arange(500), taken)
         assert torch.equal(taken, expected)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from quick import quick
+from support import experiment_file
 
 from harness import PPO, ActorCritic, Bounds, Clip, Conformance, Objective, Policy
 from harness.nn.distributions import mapped
@@ -56,9 +57,10 @@ class Unread(PPO):
     forgotten: float = 0.3
 
 
-def test_the_manuals_example_passes():
+def test_the_manuals_example_passes(tmp_path):
     docs, names = Path(__file__).parents[2] / "docs", {"Conformance": Conformance}
-    exec(re.findall(r"```python\n(.*?)```", (docs / "experiments.md").read_text(), re.S)[-1], names)
+    source = re.findall(r"```python\n(.*?)```", (docs / "writing-algorithms.md").read_text(), re.S)[0]
+    names["PolicyGradient"] = type(experiment_file(tmp_path, source).load().variants["mine"])
     suite = eval(
         re.search(r"`(Conformance\(PolicyGradient.*)\.run\(\)`", (docs / "conformance.md").read_text())[1], names
     )

@@ -9,7 +9,7 @@ import torch
 from support import run
 from torch import nn
 
-from harness import Agent, Algorithm, Behaviour, Bounds, Evaluation, InputError, Policy, Rollout
+from harness import Agent, Algorithm, Behaviour, Bounds, Evaluation, InputError, Policy, Rollout, evaluation_mode
 from harness.rollout.inference import Inference
 
 
@@ -178,3 +178,17 @@ def test_torchs_distributions_compile_with_their_validation():
     rollout, outcome = play(layer, lambda _: Policy(act), env="CartPole-v1", steps=60)
     assert set(rollout.action[:, 0].tolist()) == {0, 1}
     assert not any("eager" in note for note in outcome.history.notes)
+
+
+def test_evaluation_mode_calls_a_layers_own_train_and_leaves_a_frozen_one_as_it_was():
+    class Noisy(nn.Identity):
+        is_noisy = True
+
+        def train(self, mode=True):
+            self.is_noisy = mode
+            return super().train(mode)
+
+    network = nn.Sequential(Noisy(), nn.Dropout(), nn.BatchNorm1d(1).eval())
+    with evaluation_mode(network):
+        assert [network[0].is_noisy, *(layer.training for layer in network)] == [False] * 4
+    assert [network[0].is_noisy, *(layer.training for layer in network)] == [True, True, True, False]

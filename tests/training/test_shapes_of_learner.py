@@ -109,9 +109,7 @@ def test_workers_in_turn_on_shared_memory_equal_one_optimiser():
         update(x)
 
     shared, update = learner()
-    for tensor in vars(shared).values():
-        if isinstance(tensor, torch.Tensor):
-            tensor.share_memory_()
+    shared.share_memory()
     program = Program(update, pytest.fail)
     program(inputs[0])
     for x in inputs[1:]:
