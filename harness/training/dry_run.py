@@ -27,7 +27,7 @@ from harness.training.experience import Experience
 from harness.training.generators import global_generators
 from harness.training.progress import Progress, StepCount
 from harness.training.run import Run
-from harness.training.trial import new_context
+from harness.training.trial import new_context, note_if_never_compiled
 
 _MAX_CPU_SECONDS, _MAX_SECONDS = 10, 20
 """The limits on the trial's clock, which stands still for start-up and builds."""
@@ -85,6 +85,7 @@ def dry_run(
     if trial.engine == "compiled" and not incomplete:
         with suppress(Exception, EndDryRun):  # an error is left to the trial
             evaluator.score(Evaluation(episodes=1, max_episode_steps=2))  # the greedy policy may not compile either
+    note_if_never_compiled(context)
     workers = context.workers[0] if context.workers else 0
     actors = max(run.actors, workers, 1)
     env_bytes = _IMAGE_ENV_BYTES if task.spaces.image else _ENV_BYTES

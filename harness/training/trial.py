@@ -85,8 +85,7 @@ def train(
         history.note(f"{type(algorithm).__name__} stopped before its budget was spent.")
     if first_weights and all(map(torch.equal, first_weights, agent.parameters())) and not divergence:
         history.note("No weight changed, as happens when the budget ends within a warm-up, an episode or a batch.")
-    if context.trial.engine == "compiled" and _has_eager_updates(context):
-        history.note(NEVER_COMPILED)
+    note_if_never_compiled(context)
     history.timeline.append((run.steps, clock.seconds))
     times = clock.seconds, clock.cpu_seconds
     return Outcome(
@@ -94,12 +93,20 @@ def train(
     )
 
 
-def _has_eager_updates(context: Context) -> bool:
+def note_if_never_compiled(context: Context) -> None:
     has_optimizer = any(
         isinstance(one, torch.optim.Optimizer) or hasattr(one, "minimize") for one in context.state.objects
     )
     has_gradients = any(weights.grad is not None for weights in context.agent.parameters())
-    return (has_optimizer or has_gradients) and not (context.has_compiled_update or context.workers)
+    is_missed = context.trial.engine == "compiled" and not (context.has_compiled_update or context.workers)
+    if is_missed and (has_optimizer or has_gradients):
+        context.history.note(NEVER_COMPILED)
+
+
+def _has_only_dense_layers(agent: Agent) -> bool:
+    """Whether a linear layer takes the image, with no convolution or attention anywhere."""
+    kinds = {type(layer) for layer in agent.modules()}
+    return {torch.nn.Flatten, torch.nn.Linear} <= kinds and not {torch.nn.Conv2d, torch.nn.MultiheadAttention} & kinds
 
 
 def new_context(trial: Trial, task: Task) -> Context:
@@ -110,6 +117,8 @@ def new_context(trial: Trial, task: Task) -> Context:
         if callable(learn_on := getattr(module, "learn_on", None)):
             learn_on(trial.device)
     history, native = History(trial.steps), native_step(task)
+    if task.spaces.image and _has_only_dense_layers(agent):
+        history.note("Its network flattens a large image, and will learn slowly. Try network=CNN().")
     if native and not agrees(native, task):
         history.note(f"The native step of {task.spec.id} differs from Gymnasium's, so Gymnasium's was used.")
         native = None

@@ -3,6 +3,8 @@
 import ctypes
 import math
 import random
+import signal
+import time
 
 import pytest
 import torch
@@ -300,3 +302,14 @@ def test_so_do_configs_that_an_enclosed_function_encloses():
 def test_an_enclosed_float_that_is_used_as_a_number_leaves_the_arguments_free_to_vary():
     program = scaled_by(Clip(epsilon=0.25), lambda clip: math.sqrt(clip.epsilon))
     assert [program(torch.ones(1), float(shift)).item() for shift in range(12)] == [0.5 + n for n in range(12)]
+
+
+def test_a_signal_handler_that_interrupts_the_first_call_is_no_part_of_the_function():
+    interruptions, before = [], signal.signal(signal.SIGALRM, lambda *_: interruptions.append(time.process_time()))
+    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    try:
+        assert compiled(lambda x: sum([x] * 100))(torch.ones(1)).item() == 100
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert interruptions

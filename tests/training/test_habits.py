@@ -1,12 +1,13 @@
 """Habits from other libraries that would cost a result or its speed in silence."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from support import run
+from support import TINY_PPO, run
 from torch import nn
 
-from harness import MLP, PPO, ActorCritic, Algorithm, Experiment, Network
+from harness import CNN, MLP, PPO, ActorCritic, Algorithm, Experiment, Network
 from harness.executor.plan import make_plan
 from harness.training.trial import NEVER_COMPILED
 
@@ -53,3 +54,14 @@ class SizedByNumPy(Network):
 def test_a_layers_size_may_be_a_numpy_integer():
     experiment = Experiment(variants={"a": PPO(network=SizedByNumPy())}, envs=["CartPole-v1"], steps=64, seeds=1)
     assert len(make_plan(experiment, "study").trials) == 1
+
+
+def blank_screen():
+    screen = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8)
+    return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: screen.low, screen)
+
+
+@pytest.mark.parametrize(("network", "notes"), [(MLP(), 1), (CNN(), 0)])
+def test_the_default_network_on_a_large_image_gets_a_note(network, notes):
+    found = run(TINY_PPO.replace(network=network), blank_screen, 32).history.notes
+    assert ["network=CNN()" in note for note in found] == [True] * notes

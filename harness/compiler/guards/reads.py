@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, ModuleType
@@ -47,6 +48,8 @@ class Reads:
         self._reachable, self._lines_seen = Reachable(), set[Any]()
         self._lines: dict[str, tuple[int, str]] = {}
         self._imports: set[str] = set()
+        # One that interrupts the function is no part of it.
+        self._signal_handlers = {getattr(signal.getsignal(one), "__code__", None) for one in signal.valid_signals()}
         self._is_busy, self._tracer = False, self._trace
         self._attempt(None, self._start, roots)
 
@@ -123,7 +126,7 @@ class Reads:
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
         caller, code = frame.f_back, frame.f_code
-        if self._is_busy or self.obstacle or not caller or is_compilers(frame):
+        if self._is_busy or self.obstacle or not caller or is_compilers(frame) or code in self._signal_handlers:
             return None
         # A trial's recorder of inputs stands between the code and its modules and variables, and is no part of it.
         if frame.f_globals.get("__name__") == InputRecorder.__module__:
