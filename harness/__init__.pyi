@@ -69,7 +69,7 @@ from .rollout.behaviour import Behaviour as Behaviour
 from .rollout.policy import Bounds as Bounds, Policy as Policy, evaluation_mode as evaluation_mode
 from .rollout.sums import discounted_sums as discounted_sums
 from .rollout.transitions import Rollout as Rollout
-from .trainers.command import Command as Command
+from .trainers.commands.command import Command as Command
 from .trainers.run import TrainerRun as TrainerRun
 from .trainers.trainer import Trainer as Trainer
 from .training.algorithm import Agent as Agent, Algorithm as Algorithm

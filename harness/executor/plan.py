@@ -24,7 +24,7 @@ from harness.registry.settings import VARIABLES, find_compiler, seconds_from
 from harness.registry.trial import EngineName, Trial
 from harness.store.records import Entry, EnvEntry, Manifest
 from harness.store.results import Results
-from harness.trainers.command import returns_no_policy
+from harness.trainers.commands.command import returns_no_policy
 from harness.trainers.planning import Programs
 from harness.trainers.trainer import Trainer
 from harness.training.algorithm import Algorithm

@@ -65,5 +65,5 @@ def _steps_in_lockstep(episodes: list[Event], envs: int) -> Doubles | None:
         calls[position] += resets[episode["env"]]
     for steps in (envs * own, envs * calls - np.searchsorted(np.sort(calls), calls)):
         if ((seen <= steps) & (steps < seen + envs)).all():
-            return np.ceil(steps, dtype=np.float64)
+            return np.array(np.ceil(steps), float)
     return None

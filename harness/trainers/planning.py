@@ -8,8 +8,8 @@ from harness.envs.task import Task
 from harness.registry.dependencies.users_code import imported_later
 from harness.registry.errors import INSTALLED, InputError
 from harness.registry.fingerprint import package_version
-from harness.trainers.command import Command, is_recorded, launch_of
-from harness.trainers.launching import env_module, why_not_by_id
+from harness.trainers.commands.command import Command, is_recorded, launch_of
+from harness.trainers.commands.running import env_module, why_not_by_id
 from harness.trainers.program import Program, inspect_command, inspect_libraries
 from harness.trainers.trainer import Trainer
 

@@ -4,98 +4,19 @@ import functools
 import json
 import os
 import platform
-import re
 import shlex
-import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.registry import loading
 from harness.registry.dependencies.inputs import content_digest
-from harness.registry.errors import InputError, unknown
+from harness.registry.errors import InputError
+from harness.trainers.commands.launch import Launch, on_this_machine, search_path, users_python_path
 from harness.trainers.standalone import harness_inspect
 
-_PYTHON = re.compile(r"(python|pypy)[\d.]*")
 _SECONDS_TO_INSPECT = 120
-
-
-@dataclass(frozen=True)
-class Launch:
-    """What a command starts, as far as that is known before a trial has its seed and its environment."""
-
-    here: Path
-    python: tuple[str, ...] = ()
-    """The words up to the interpreter, such as `uv run python`. There are none if the command names no Python."""
-    script: Path | None = None
-    module: str | None = None
-    files: tuple[Path, ...] = ()
-    """The other files that its words name."""
-
-    @classmethod
-    def of(cls, words: Sequence[str], here: Path) -> "Launch":
-        program = find_program(words[0])
-        if program is None:
-            _refuse_relative(words[0], here)
-            raise InputError(f"the program {words[0]} is not there, or is not executable.")
-        start = next((place + 1 for place, word in enumerate(words) if _PYTHON.fullmatch(Path(word).name)), 0)
-        python, rest = (
-            (tuple(words[:start]), words[start:]) if start else (_python_of(program), [str(program), *words[1:]])
-        )
-        texts = [word.rpartition("=")[2] for word in rest]
-        for text in texts:
-            _refuse_relative(text, here)
-        files = [Path(text) for text in texts if text.startswith("/") and os.path.isfile(text)]  # noqa: PTH113
-        # Options of the interpreter's own come first, and a few of those take a word.
-        first = next(
-            (place for place, word in enumerate(rest) if word in ("-m", "-c") or "/" in word or word.endswith(".py")),
-            None,
-        )
-        if not python or first is None or rest[first] == "-c":
-            return cls(here, python, files=tuple(files))
-        if rest[first] == "-m":
-            return cls(here, python, module=next(iter(rest[first + 1 :]), None), files=tuple(files))
-        if not (script := Path(rest[first])).is_file():
-            if script.is_absolute():
-                raise unknown("script", str(script), map(str, script.parent.glob("*.py")))
-            raise InputError(
-                f"the script {script} is not there. Write its path from the experiment's folder as {{here}}/{script}."
-            )
-        return cls(here, python, script, files=tuple(file for file in files if file != script))
-
-
-def search_path() -> str:
-    """Returns the PATH with the harness's own Python first, as if its virtual environment were active."""
-    return f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-
-
-def users_python_path() -> list[str]:
-    return [str(Path(place).absolute()) for place in os.environ.get("PYTHONPATH", "").split(os.pathsep) if place]
-
-
-def find_program(word: str) -> Path | None:
-    found = None if "/" in word and not word.startswith("/") else shutil.which(word, path=search_path())
-    return Path(found) if found else None
-
-
-def _python_of(program: Path) -> tuple[str, ...]:
-    """Returns the interpreter in a program's first line, if that is a Python."""
-    with program.open("rb") as file:
-        line = file.readline(1000)
-    words = line[2:].decode(errors="replace").split() if line.startswith(b"#!") else []
-    end = next((place + 1 for place, word in enumerate(words) if _PYTHON.fullmatch(Path(word).name)), 0)
-    return tuple(words[:end])
-
-
-def _refuse_relative(text: str, here: Path) -> None:
-    is_path = not text.startswith("/") and ("/" in text or Path(text).suffix)
-    for folder in (here, Path.cwd()) if is_path else ():
-        if os.path.isfile(folder / text):  # noqa: PTH113 (it raises nothing for a long word)
-            way = os.path.relpath(folder / text, here)
-            raise InputError(f"a command runs in its trial's own folder, so write {{here}}/{way} for {text}.")
 
 
 @dataclass(frozen=True)
@@ -173,10 +94,3 @@ def inspect_command(launch: Launch, modules: frozenset[str], users_path: tuple[s
     return Program(
         launch, found["versions"], found["required"], found["python"], files, is_other, frozenset(found["modules"])
     )
-
-
-def on_this_machine(word: str) -> str:
-    """Returns the word with a path to a file that has travelled to a cluster's worker changed to that of its copy."""
-    option, equals, text = word.rpartition("=")
-    copy = loading.below(loading.root, Path(text))
-    return f"{option}{equals}{copy}" if loading.root and os.path.isfile(copy) else word  # noqa: PTH113

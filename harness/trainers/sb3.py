@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from harness.envs.spaces import Spaces
+from harness.envs.spaces import ActionKind, Spaces
 from harness.registry.config import Count, Fraction, NonNegative, Positive
 from harness.registry.errors import InputError
 from harness.registry.search import Discount, LearningRate, Range
@@ -148,7 +148,7 @@ class SB3A2C(SB3OnPolicy):
 class SB3OffPolicy(SB3):
     """What Stable-Baselines3's DQN, SAC and TD3 share."""
 
-    supports = ("continuous",)
+    supports: ClassVar[tuple[ActionKind, ...]] = ("continuous",)
     seconds_per_step = 1e-2
 
     buffer_size: Count = 1_000_000

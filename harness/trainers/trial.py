@@ -17,7 +17,7 @@ from harness.registry.dependencies.inputs import Inputs
 from harness.registry.errors import InputError
 from harness.registry.trial import Trial
 from harness.rollout.transitions import DivergedError
-from harness.trainers.command import Command, is_recorded
+from harness.trainers.commands.command import Command, is_recorded
 from harness.trainers.divergence import raise_if_diverged
 from harness.trainers.environments import open_envs
 from harness.trainers.episodes import Episodes
@@ -26,6 +26,7 @@ from harness.trainers.program import Program
 from harness.trainers.run import TrainerRun
 from harness.trainers.standalone.harness_recorder import Ledger
 from harness.trainers.trainer import Trainer
+from harness.training.algorithm import Agent
 from harness.training.generators import global_generators
 from harness.training.trial import Outcome
 
@@ -56,7 +57,7 @@ def train(
     if episodes.has_diverged:
         divergence = "the environment returned a reward that is not finite"
     for episode in episodes.counted:
-        reading = episode["reading"] and Reading(*episode["reading"])
+        reading = Reading(*episode["reading"]) if episode["reading"] else None
         history.add_episode(episode["step"], episode["total_reward"], episode["length"], reading)
     if not is_recorded(trainer):
         steps = trial.steps  # until its logs are read
@@ -68,8 +69,8 @@ def train(
     for note in (*episodes.doubts(advice), *(() if divergence else _about_the_run(trainer, monitor, steps))):
         history.note(note)
     history.timeline.append((steps, monitor.seconds))
-    times = monitor.seconds, monitor.cpu_seconds
-    return Outcome(torch.nn.Module(), history, steps, *times, False, divergence, None, None), run._inputs
+    times, no_weights = (monitor.seconds, monitor.cpu_seconds), cast(Agent, torch.nn.Module())
+    return Outcome(no_weights, history, steps, *times, False, divergence, None, None), run._inputs
 
 
 def _run(trainer: Trainer, monitor: Monitor, run: TrainerRun) -> str | None:

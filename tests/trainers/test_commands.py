@@ -176,6 +176,7 @@ def test_a_crash_has_its_cause(trials):
 def test_a_program_without_gymnasium_is_scored_from_its_logs(trials):
     trial = trials["logs"]
     assert (trial.training_score, trial.scored_from, trial.steps, trial.notes) == (5.5, "means", 700, [])
+    assert trial.inputs == {}
     assert (trial.curve_steps[-1], trial.curves["return"][-1]) == (500, 5.5)
     assert "ended after 40% of its budget" in trials["few_logs"].note
     assert "so it is scored from its logs, but" in trials["no_logs"].cause

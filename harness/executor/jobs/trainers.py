@@ -21,7 +21,7 @@ from harness.store.curves import curve_steps
 from harness.store.files import naming
 from harness.store.records import Summary
 from harness.store.results import Results, save
-from harness.trainers.command import Command, is_recorded, launch_of
+from harness.trainers.commands.command import Command, is_recorded, launch_of
 from harness.trainers.planning import Programs, other_simulators
 from harness.trainers.program import Program
 from harness.trainers.trainer import Trainer
@@ -59,9 +59,10 @@ class TrainerJob(TrialJob):
         is_logged = not is_recorded(cast(Trainer, self.trial.algorithm))
         metrics = () if is_logged else self.task.metrics
         inputs = self._outside(results.trial_folder(self.key), recorder.inputs() | inputs)
-        found = findings(outcome, self.steps, metrics) | {"notes": [*outcome.history.notes, *notes], "inputs": inputs}
+        notes = [*outcome.history.notes, *notes]
+        found = findings(outcome, self.steps, metrics) | {"notes": notes, "inputs": inputs}
         if is_logged:
-            found |= self._from_logs(self.own_folder(results), found["notes"])
+            found |= self._from_logs(self.own_folder(results), notes)
         summary = self._summary(processes=self.cores, unstable_episodes=unstable_episodes(), **found)
         contents: list[bytes | Summary] = [archive(outcome, metrics), summary]
         for path, content in zip(self.outputs(results), contents, strict=True):

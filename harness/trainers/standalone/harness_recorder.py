@@ -127,7 +127,7 @@ def ledger_in(folder: str) -> Ledger:
     return _ledgers[key]
 
 
-class Unrecorded(gym.Wrapper, gym.utils.RecordConstructorArgs):  # type: ignore[type-arg]
+class Unrecorded(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """An environment for a trainer's own evaluation. Its steps only show that the trial is alive."""
 
     def __init__(self, env: gym.Env[Any, Any], folder: str) -> None:
@@ -140,7 +140,7 @@ class Unrecorded(gym.Wrapper, gym.utils.RecordConstructorArgs):  # type: ignore[
         return self.env.step(action)
 
 
-class Recorder(gym.Wrapper, gym.utils.RecordConstructorArgs):  # type: ignore[type-arg]
+class Recorder(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """An environment for training, which is as the one that it wraps.
 
     `metrics` lists keys of `info`, each with "last" or "sum". With `frames_per_step`, so many frames of an Atari game

@@ -20,7 +20,7 @@ _PASS_VARIABLES_ON = ("os", "posixpath", "collections.abc", "_collections_abc")
 def _watch(folder: Path) -> None:
     homes = tuple(f"{home}/" for home in json.loads((folder / "order.json").read_text())["homes"])
     packages = [*site.getsitepackages(), *(place for place in sys.path if place.endswith("-packages"))]
-    not_users = (sysconfig.get_path("stdlib"), *packages, str(Path(__file__).parents[2]), "/proc/", "/sys/", "/dev/")
+    not_users = (sysconfig.get_path("stdlib"), *packages, f"{Path(__file__).parents[2]}/", "/proc/", "/sys/", "/dev/")
     log, noted = os.open(folder / "reads", os.O_WRONLY | os.O_APPEND | os.O_CREAT), set()
 
     def note(kind: str, name: str) -> None:
@@ -31,6 +31,10 @@ def _watch(folder: Path) -> None:
     def is_users(file: str) -> bool:
         return not file.startswith((*not_users, "<"))
 
+    def is_at_home(path: str) -> bool:
+        """Libraries keep their caches and settings in hidden folders."""
+        return any(path.startswith(home) and "/." not in path[len(home) - 1 :] for home in homes)
+
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "exec" and is_users(file := getattr(arguments[0], "co_filename", "<")):
             note("read", str(Path(file).absolute()))
@@ -40,7 +44,7 @@ def _watch(folder: Path) -> None:
                 if is_users(path) and "/__pycache__/" not in path:
                     if arguments[2] & _WRITES:
                         note("written", path)
-                    elif path.startswith(homes) or is_users(sys._getframe(1).f_code.co_filename):
+                    elif is_at_home(path) or is_users(sys._getframe(1).f_code.co_filename):
                         note("read", path)
 
     kind: Any = type(os.environ)
@@ -68,5 +72,6 @@ def _run_the_one_that_this_hides() -> None:
 
 if __name__ == "sitecustomize":
     _run_the_one_that_this_hides()
-    if "HARNESS_LEDGER" in os.environ:
+    _is_supervisor = str(Path(__file__).parents[2] / "process/supervisor.py") in getattr(sys, "orig_argv", ())
+    if "HARNESS_LEDGER" in os.environ and not _is_supervisor:
         _watch(Path(os.environ["HARNESS_LEDGER"]))

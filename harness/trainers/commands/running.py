@@ -11,6 +11,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -22,10 +23,10 @@ from harness.registry.errors import InputError, explain_exit
 from harness.registry.fingerprint import is_users
 from harness.registry.settings import stall_seconds
 from harness.trainers import standalone
+from harness.trainers.commands.launch import Launch, file_in, on_this_machine, search_path, users_python_path
+from harness.trainers.commands.reads import Reads
 from harness.trainers.divergence import raise_if_diverged
 from harness.trainers.environments import TaskMaker
-from harness.trainers.program import Launch, on_this_machine, search_path, users_python_path
-from harness.trainers.reads import Reads
 from harness.trainers.run import TrainerRun
 from harness.trainers.standalone.harness_recorder import Ledger
 from harness.trainers.trainer import Trainer
@@ -70,8 +71,8 @@ def run_program(words: Sequence[str], run: TrainerRun) -> None:
     assert program.launch is not None
     _write_order(ledger.folder, monitor.task, program.launch)
     reads = Reads(ledger.folder / "reads", monitor.task.dependencies.homes, with_packages=not program.python)
-    for path in (Path(word.rpartition("=")[2]) for word in words[len(program.launch.python) :]):
-        if path.is_absolute() and os.path.isfile(path) and path not in program.files:  # noqa: PTH113
+    for path in filter(None, map(file_in, words[len(program.launch.python) :])):
+        if path not in program.files:
             reads.add_file(str(path))  # such as {here}/settings/{env_id}.yaml
     if loading.root and Path(words[0]).is_relative_to(loading.root):  # its copy came without its mode
         Path(words[0]).chmod(0o700)
@@ -99,7 +100,7 @@ def _write_order(folder: Path, task: Task, launch: Launch) -> None:
     is_raw_atari = not obstacle and getattr(task.spec.entry_point, "__module__", "") == "ale_py.env"
     # The harness's own Python can load all of the user's code, with whatever that changes in an environment.
     if obstacle or (task.dependencies.sources and not is_raw_atari):
-        (folder / "env.pickle").write_bytes(pickle.dumps(TaskMaker(task)))
+        (folder / "env.pickle").write_bytes(pickle.dumps(TaskMaker(replace(task, statistics=None))))
     order = {
         **{name: value.partition(":")[2] for name, value in env_placeholders(task).items() if name != "env_id"},
         "id": task.spec.id,

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 from harness.envs.spaces import Spaces
 from harness.registry.config import Config
 from harness.registry.errors import InputError, unknown
-from harness.trainers import command_line
-from harness.trainers.launching import ENV_PLACEHOLDERS, env_placeholders, run_program
-from harness.trainers.program import Launch
+from harness.trainers.commands import command_line
+from harness.trainers.commands.launch import Launch
+from harness.trainers.commands.running import ENV_PLACEHOLDERS, env_placeholders, run_program
 from harness.trainers.run import TrainerRun
 from harness.trainers.trainer import PolicyFunction, Trainer
 
