@@ -67,8 +67,9 @@ def plan(plan: "Plan", missing: set[str]) -> None:
     out.print(manifest.name, style="bold")
     out.print(f"{manifest.question}\n".lstrip())
     out.print(_table(["Variant", "Difference from the baseline", "Done"], rows, text_columns=2), "")
-    engines = {entry.env: plan.trials[entry.key].trial.engine for entry in manifest.entries}
-    envs = [[env.name, engines[env.name], f"{env.steps:,}"] for env in manifest.envs]
+    trials = ((entry.env, plan.trials[entry.key].trial) for entry in manifest.entries)
+    engines = {env: trial.engine for env, trial in trials if trial.program is None}  # an outside trainer has none
+    envs = [[env.name, engines.get(env.name, "-"), f"{env.steps:,}"] for env in manifest.envs]
     out.print(_table(["Environment", "Engine", "Steps"], envs, text_columns=2), "")
     out.print(f"The baseline on {first.env}: {spell(describe(plan.trials[first.key].trial.algorithm))}\n")
 

@@ -86,6 +86,9 @@ class Logging(Command):
     rows: int
     command = "sh {here}/logs.sh {env_id} {seed} {rows}"
 
+class Evaluating(Logging):
+    columns = {"eval_return": "rollout/ep_rew_mean"}
+
 def on(env, steps=500, **variants):
     return Experiment(variants=variants, envs=[env], steps=steps, seeds=1, evaluation=Evaluation(episodes=2))
 """
@@ -117,7 +120,7 @@ def trials(tmp_path_factory):
     cases = {{case: Script(case=case) for case in "fails ignores endless leaves reads vector options".split()}}
     experiment = on(
         Env("CartPole-v1", options={{"max_episode_steps": 9}}), **cases, wide=Wide(),
-        logs=Logging(rows=7), few_logs=Logging(rows=2), no_logs=Logging(rows=0),
+        logs=Logging(rows=7), few_logs=Logging(rows=2), no_logs=Logging(rows=0), named=Evaluating(rows=5),
         plain=Script(words=("a b; $HOME", 2)), other=Script(python={str(folder / "its venv/bin/python")!r}),
     )
     """
@@ -177,6 +180,7 @@ def test_a_program_without_gymnasium_is_scored_from_its_logs(trials):
     trial = trials["logs"]
     assert (trial.training_score, trial.scored_from, trial.steps, trial.notes) == (5.5, "means", 700, [])
     assert trial.inputs == {}
+    assert (trials["named"].training_score, trials["named"].scored_from) == (5.5, "evaluations")
     assert (trial.curve_steps[-1], trial.curves["return"][-1]) == (500, 5.5)
     assert "ended after 40% of its budget" in trials["few_logs"].note
     assert "so it is scored from its logs, but" in trials["no_logs"].cause

@@ -1,6 +1,7 @@
 """The job of running one trial of someone else's trainer, and writing its record."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -70,12 +71,16 @@ class TrainerJob(TrialJob):
 
     def _from_logs(self, folder: Path, notes: list[str]) -> dict[str, Any]:
         """Returns the findings of a program that did not train in our environment, from what it has logged."""
+        from harness.importing.options import Options, parse_columns
         from harness.importing.sources import read_run
 
         try:
-            logged = read_run(folder)
+            columns = cast(Command, self.trial.algorithm).columns
+            logged = read_run(folder, Options(parse_columns(f"{role}={name}" for role, name in columns.items())))
         except InputError as error:
-            raise InputError(f"its command has no {{env}}, so it is scored from its logs, but {error}") from None
+            raise InputError(
+                f"its command has no {{env}}, so it is scored from its logs, but {_for_a_class(error)}"
+            ) from None
         if (run := logged.until(self.steps)).score is None:
             raise InputError(f"it logged nothing within its budget of {self.steps:,} steps")
         summary = run.summary(folder.name, curve_steps(self.steps, self.steps), 0)
@@ -88,7 +93,7 @@ class TrainerJob(TrialJob):
         return summary.model_dump(include=fields) | {
             "steps": logged.last_step,
             "outcome": outcome,
-            "notes": [*notes, *run.notes],
+            "notes": [*notes, *map(_for_a_class, run.notes)],
         }
 
     def _check_packages(self) -> None:
@@ -119,3 +124,8 @@ class TrainerJob(TrialJob):
     def _provenance(self) -> dict[str, Any]:
         versions = {"python": self.program.python} if self.program.python else {}
         return provenance() | {"trainer": versions | self.program.versions}
+
+
+def _for_a_class(message: object) -> str:
+    """Returns the importer's message with its advice on `--column` as it is written on a command's class."""
+    return re.sub(r"--column (\w+)=([\w/]+)", r'columns = {"\1": "\2"}', str(message))

@@ -26,6 +26,8 @@ class Command(Trainer):
     command: ClassVar[str]
     """The command line. Braces name a field or a property of the class, or one of `{env}`, `{eval_env}`, `{env_id}`,
     `{seed}`, `{steps}`, `{here}`, `{folder}`, `{device}` and `{cores}`. It runs in `run.folder`, without a shell."""
+    columns: ClassVar[dict[str, str]] = {}
+    """For a command that is scored from its logs, what `harness report --column` would say of them, by role."""
 
     def train(self, run: TrainerRun) -> PolicyFunction | None:
         """Runs the command to its end."""
