@@ -105,10 +105,12 @@ class Runs:
 
     def identical_variants(self) -> set[str]:
         """Returns the variants that ended as the baseline did, in every environment and seed that both have."""
-        endings: dict[str, dict[tuple[str, int], str]] = defaultdict(dict)
+        endings: dict[str, dict[tuple[str, int], object]] = defaultdict(dict)
         for entry, summary in self.summaries.items():
             if summary.outcome:
-                endings[entry.variant][entry.env, entry.seed] = summary.outcome
+                # The digest is of training alone, and an outside trainer's has no weights.
+                ending = summary.outcome, summary.training_score, summary.evaluations[-1:]
+                endings[entry.variant][entry.env, entry.seed] = ending
         usual = endings.pop(self.manifest.baseline, {})
         return {name for name, own in endings.items() if {own[at] == usual[at] for at in own.keys() & usual} == {True}}
 

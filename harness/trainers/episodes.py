@@ -9,6 +9,7 @@ import numpy as np
 from harness.envs.simulation import Doubles
 
 Event = dict[str, Any]
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Episodes:
@@ -24,9 +25,10 @@ class Episodes:
         self._is_lockstep = in_lockstep is not None
         steps = np.ceil([one["step"] for one in episodes]) if in_lockstep is None else in_lockstep
         placed = [one | {"step": int(step)} for one, step in zip(episodes, steps, strict=True) if step <= budget]
-        self.counted = sorted(
-            placed, key=lambda one: (one["step"], one["total_reward"], one["length"], str(one["reading"]))
-        )
+        placed.sort(key=lambda one: (one["step"], one["total_reward"], one["length"], str(one["reading"])))
+        # The last 100 may be only some of those that ended together, so any stretch must span their whole range.
+        order = sorted(range(len(placed)), key=lambda rank: (placed[rank]["step"], rank * _GOLDEN_RATIO % 1))
+        self.counted = [placed[rank] for rank in order]
         """Those that ended within the budget, in the order of their ending."""
 
     @property

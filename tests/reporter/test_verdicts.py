@@ -179,3 +179,11 @@ def test_reports_describe_users_subclasses():
 
     write_report(results, rescored(results.manifest("study"), {}, "other"))
     assert "<code>not recorded</code>" in (report.folder / "report.html").read_text()
+
+
+def test_the_same_training_episodes_with_another_policy_are_not_identical():
+    def evaluated(score):
+        return {"E": [{"score": 10, "outcome": "the same", "evaluations": [(100, score)]}] * 2}
+
+    results = store({"base": evaluated(1), "twin": evaluated(1), "cloned well": evaluated(9)}, {"E": 0})
+    assert Runs.load(results, results.manifest("study")).identical_variants() == {"twin"}
