@@ -140,7 +140,7 @@ def _add_reporting(report: argparse.ArgumentParser) -> None:
     files = report.add_argument_group("where files do not explain themselves")
     roles = "a column or tag: variant, env, seed, step, score, episode_return, mean_return or eval_return"
     files.add_argument("--column", metavar="ROLE=NAME", action="append", default=[], help=roles)
-    files.add_argument("--env", metavar="ENV", default="", help="the environment of runs whose files name none")
+    files.add_argument("--env", metavar="ENV", default="", help="the environment where files name none, or MODULE:ID")
     files.add_argument("--layout", metavar="PARTS", help="what a run's last folders name, as in variant/env/seed/*")
     files.add_argument("--resumed", action="store_true", help="where a log's steps start again, one run went on")
 

@@ -5,14 +5,15 @@ from argparse import Namespace
 from pathlib import Path
 
 from harness.cli.arguments import split
+from harness.cli.report_anchors import anchored
 from harness.importing.anchors import read_anchors
 from harness.importing.assembly import Source, assemble
+from harness.importing.env_names import matching
 from harness.importing.options import Options, parse_columns, parse_layout
 from harness.importing.selection import narrowed, rescored
 from harness.importing.series import is_wanted
 from harness.importing.sources import UNNAMED_ENV
 from harness.registry.errors import InputError
-from harness.registry.experiment import Env
 from harness.store.records import Manifest
 from harness.store.results import Results, as_name, save
 from harness.terminal import output
@@ -26,7 +27,9 @@ def report(args: Namespace) -> bool:
     options = Options(parse_columns(args.column), args.score, args.env.strip(), parse_layout(args.layout), args.resumed)
     if args.raw and args.anchors:
         raise InputError("A report of raw scores has no anchors. Leave out --raw or --anchors.")
-    if all(source.is_stored for source in sources) and (args.column or args.env or args.layout or args.resumed):
+    # Beside another source, --env module:Id also lets that module be imported to measure a random policy.
+    names_env = options.env and not (others and ":" in options.env)
+    if all(source.is_stored for source in sources) and (args.column or names_env or args.layout or args.resumed):
         raise InputError(
             f"--column, --env, --layout and --resumed are for files, and {first.target} is stored already."
         )
@@ -36,14 +39,16 @@ def report(args: Namespace) -> bool:
     if not others and first.is_stored and not first.label and args.name in (None, first.target):
         manifest = _rescored(args, choose(results.manifest(first.target)))
         manifest = manifest.model_copy(update={"score": args.score or manifest.score})
-        if args.raw or args.anchors:
-            manifest = _anchored(manifest, results, raw=args.raw)
+        if args.anchors:
+            manifest = anchored(manifest, results, {})
     else:
         stems = (source.label or _stem(source) for source in sources)
         name = as_name("+".join(dict.fromkeys(stems))) if args.name is None else args.name
         results.check_free(name, lambda manifest: bool(manifest.sources))
         manifest, summaries = assemble(results, sources, name, options, choose)
-        manifest = _anchored(_rescored(args, manifest), results, raw=args.raw)
+        manifest = _rescored(args, manifest)
+        if not args.raw:
+            manifest = anchored(manifest, results, {summary.key: summary for summary in summaries}, options.env)
         for summary in summaries:
             if not results.is_done(summary.key):
                 save(results.summary_path(summary.key), summary)
@@ -64,7 +69,7 @@ def report(args: Namespace) -> bool:
 
 def _rescored(args: Namespace, manifest: Manifest) -> Manifest:
     anchors = read_anchors(Path(args.anchors).expanduser(), manifest.sign) if args.anchors else {}
-    return rescored(manifest, anchors, args.baseline)
+    return rescored(manifest, anchors, args.baseline).model_copy(update={"raw": manifest.raw or args.raw})
 
 
 def _check_score(source: Source, results: Results, options: Options) -> None:
@@ -83,45 +88,5 @@ def _chosen(args: Namespace, manifest: Manifest) -> Manifest:
     envs = [env.name for env in manifest.envs]
     if args.envs and envs == [UNNAMED_ENV] != args.envs:
         raise InputError("These files name no environment for --envs to choose. To give theirs a name, use --env.")
-    return narrowed(
-        manifest, args.envs and split(args.envs, envs), args.variants and split(args.variants, list(manifest.variants))
-    )
-
-
-def _anchored(manifest: Manifest, results: Results, *, raw: bool) -> Manifest:
-    """Returns the manifest with a random policy measured wherever nothing else gives its score.
-
-    One that is raw already, as it is when no file names an environment, stays so unless all its anchors can be had.
-    """
-    lacking = [env.name for env in manifest.envs if not env.anchor and env.given_random is None]
-    if raw or (manifest.raw and UNNAMED_ENV in lacking):
-        return manifest.model_copy(update={"raw": True})
-    if not lacking:
-        return manifest.model_copy(update={"raw": False})
-    from harness.envs.task import resolve
-
-    tasks, causes = {}, {}
-    for name in lacking:
-        try:
-            if ":" in name:  # a table's cell is not to import a module
-                raise InputError("It names a module.")
-            # Nothing says that another tool's runs kept to masks.
-            tasks[name] = resolve(Env(name, action_masks=False))
-        except InputError as error:
-            causes[name] = "Its files name no environment: give --env." if name == UNNAMED_ENV else str(error)
-    if causes and manifest.raw:
-        return manifest
-    if causes:
-        raise InputError(
-            f"Cannot measure a random policy on {', '.join(causes)}. Give --anchors, a CSV file with env and random; "
-            "or leave them out with --envs; or give --raw for raw scores, which need no anchors."
-            + "".join(f"\n  {name}: {cause}" for name, cause in causes.items())
-        )
-    from harness.execution import run_shown
-    from harness.executor.jobs.anchors import AnchorJob
-    from harness.executor.jobs.context import Context
-
-    jobs = {name: AnchorJob(task, f"random policy on {name}") for name, task in tasks.items()}
-    run_shown([job for job in jobs.values() if not job.is_done(results)], Context.capture(None), results)
-    envs = [env.model_copy(update={"anchor": jobs[env.name].key}) if env.name in jobs else env for env in manifest.envs]
-    return manifest.model_copy(update={"envs": envs, "raw": False})
+    chosen = args.envs and [matching(env, envs) for env in split(args.envs, envs)]
+    return narrowed(manifest, chosen, args.variants and split(args.variants, list(manifest.variants)))

@@ -4,7 +4,7 @@ import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -12,10 +12,12 @@ from typing import Self
 import numpy as np
 
 from harness.importing import cautions
+from harness.importing.env_names import bare, matching, renamed, unversioned, with_modules
 from harness.importing.imported_runs import ImportedRun
 from harness.importing.metrics import common_metrics
 from harness.importing.options import Options
 from harness.importing.pooling import relabelled, split_unlike_runs
+from harness.importing.series import listed
 from harness.importing.sources import Reading, holds_results, read_source, with_seeds
 from harness.registry.errors import InputError, unknown
 from harness.store.curves import POINTS
@@ -71,11 +73,12 @@ def assemble(
     """Returns the experiment, as `choose` narrows it, and the records that are new. Nothing is written."""
     options, sources = options or Options(), list(dict.fromkeys(sources))
     parts, new = _parts(results, sources, options)
-    listed = [str(replace(source, target=Path(source.target).name)) for source in sources]
+    given = [str(replace(source, target=Path(source.target).name)) for source in sources]
     if len(sources) == 1 and sources[0].is_stored:
-        changes = {"name": name, "sources": listed, "score": options.score or parts[0].score}
+        changes = {"name": name, "sources": given, "score": options.score or parts[0].score}
         return choose(parts[0].model_copy(update=changes)), []
     parts, about_metrics = common_metrics(parts)
+    parts, about_modules = with_modules(parts)
     keys = {entry.key for part in parts for entry in part.entries}
     known = {key: summary for key in keys if (summary := new.get(key) or results.summary(key))}
     names = [source.name for source in sources]
@@ -88,13 +91,16 @@ def assemble(
     columns = _columns(list(envs), entries)
     by_evaluation = [part.score == "evaluation" for part in parts]
     notes = [note for part in parts for note in part.notes] + [*cautions.about_sources(parts), *about_metrics]
+    notes += about_modules
+    if options.resumed and not options.was_followed("--resumed"):
+        notes.append("--resumed changed nothing, since it found no steps that start again.")
     if not (options.score or all(by_evaluation)) and any(not p.sources and p.score == "evaluation" for p in parts):
         notes.append("Not every source is scored by evaluation, so the runs that were trained here are not either.")
     notes += [f"Runs on {old} are scored as {new}, which is another version." for old, new in columns.items()]
     whole = Manifest(
         name=name,
         question="",
-        sources=listed,
+        sources=given,
         score=options.score or ("evaluation" if all(by_evaluation) else "training"),
         raw=all(part.raw for part in parts),
         metric=parts[0].metric,
@@ -117,6 +123,9 @@ def _parts(results: Results, sources: list[Source], options: Options) -> tuple[l
     parts = {one: _labelled(results.manifest(one.target), one.label) for one in sources if one.is_stored}
     readings = {one: read_source(one.path, options, one.label) for one in sources if not one.is_stored}
     options.check_used()
+    with_module = [env.name for part in parts.values() for env in part.envs if env.name != bare(env.name)]
+    if options.env not in with_module:
+        _check_env(options.env, dict.fromkeys(run.env for reading in readings.values() for run in reading.runs))
     # Only a label says that the unnumbered runs of two sources are seeds of one variant.
     sharing: dict[object, list[Source]] = defaultdict(list)
     for source in readings:
@@ -133,6 +142,15 @@ def _parts(results: Results, sources: list[Source], options: Options) -> tuple[l
         part = _imported(source.name, reading, summaries)
         parts[source] = _as_before(part, results.manifest(source.target)) if results.has(source.target) else part
     return [parts[source] for source in sources], new
+
+
+def _check_env(given: str, envs: Collection[str]) -> None:
+    if given and matching(given, envs) not in envs:
+        named = f": {listed(envs)}" * bool(envs)
+        raise InputError(
+            f"--env {given} is for runs whose files name no environment, and these all name theirs{named}. "
+            "Leave it out. --envs chooses among them, and --layout takes their names from the folders."
+        )
 
 
 def _labelled(part: Manifest, label: str) -> Manifest:
@@ -186,6 +204,8 @@ def _imported(name: str, reading: Reading, summaries: list[Summary]) -> Manifest
 def _as_before(part: Manifest, stored: Manifest) -> Manifest:
     """Gives a report that is rebuilt by its name the anchors and the baseline that it had."""
     before = {env.name: env for env in stored.envs}
+    names = [env.name for env in part.envs]
+    part = renamed(part, {name: full for full in before if (name := matching(full, names)) == bare(full)})
     envs = [before.get(env.name, env).model_copy(update={"steps": env.steps}) for env in part.envs]
     baseline = stored.baseline if stored.baseline in part.variants else part.baseline
     return part.model_copy(update={"envs": envs, "baseline": baseline, "raw": part.raw or stored.raw})
@@ -206,7 +226,7 @@ def _each_once(sources: list[Source], parts: list[Manifest]) -> list[Entry]:
 
 
 def _task(env: str) -> str:
-    return re.sub(r"-v\d+$", "-v", env)
+    return unversioned(bare(env))
 
 
 def _columns(envs: list[str], entries: list[Entry]) -> dict[str, str]:
@@ -220,7 +240,7 @@ def _columns(envs: list[str], entries: list[Entry]) -> dict[str, str]:
     first: dict[str, str] = {}
     columns = {}
     for env in envs:
-        column = first.setdefault(_task(env), env)
+        column = first.setdefault(unversioned(env), env)
         if not variants[column] & variants[env]:
             columns[env] = column
             variants[column] |= variants[env]

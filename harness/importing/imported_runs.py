@@ -30,6 +30,8 @@ class ImportedRun:
     """False where another number, such as a folder's, stands in for the seed."""
     hyperparameters: dict[str, str] = field(default_factory=dict)
     """What its files say of how it was trained."""
+    has_monitor_logs: bool = False
+    """Whether its folder has Monitor logs. It is then named as they are, whichever file was read."""
     notes: list[str] = field(default_factory=list)
 
     @property

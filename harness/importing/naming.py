@@ -35,7 +35,11 @@ def named_by_paths(runs: dict[Path, ImportedRun], root: Path, layout: tuple[str,
     places = {}
     for path, run in runs.items():
         depth = len(path.relative_to(root).parts) if path.is_relative_to(root) else 0
-        places[path] = _place(list(path.parts[1:]), depth, run, is_launch=_is_launch(path, runs))
+        if run.has_monitor_logs and (number := _zoo_number(path.name, run.env)) is not None:
+            # The folders above are the variant as they are spelled, even if they look like a seed or a time.
+            places[path] = Place(path.parent.parts[-max(depth - 1, 1) :], number=number)
+        else:
+            places[path] = _place(list(path.parts[1:]), depth, run, is_launch=_is_launch(path, runs))
     paths: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for place in places.values():
         paths[place.variant[-1]].add(place.variant)
@@ -61,12 +65,18 @@ def split_name(name: str) -> Place:
     return Place((name,))
 
 
+def _zoo_number(name: str, env: str) -> int | None:
+    """Returns the number of a folder that is named as RL Zoo names them, such as CartPole-v1_1."""
+    found = re.fullmatch(rf"(?:.+-v\d+|{re.escape(env)})_(\d+)(_[0-9a-f-]{{36}})?", name)
+    return int(found[1]) if found else None
+
+
 def _is_launch(path: Path, runs: dict[Path, ImportedRun]) -> bool:
     """Returns whether a Monitor log's folder is one launch of the variant above it, as in ppo/CartPole-v1_1.
 
     It is not where its name tells it from others on the same environment, as in logs/ppo_1 and logs/sac_1.
     """
-    if (run := runs[path]).column != "r":
+    if not (run := runs[path]).has_monitor_logs:
         return False
     if run.seed is not None:
         return True

@@ -49,6 +49,13 @@ class Options:
             raise InputError(f"--column gives both {given[0][0]} and {given[1][0]} to score one file by. Keep one.")
         return given[0] if given else None
 
+    def follow(self, flag: str) -> None:
+        """Records that a flag had something to act on."""
+        self._found.add(flag)
+
+    def was_followed(self, flag: str) -> bool:
+        return flag in self._found
+
     @property
     def names_values(self) -> bool:
         return bool(self.columns.keys() & VALUE_ROLES.keys())
@@ -60,6 +67,8 @@ class Options:
 
     def check_used(self) -> None:
         """Refuses a name that no file had, since the report would then be of another column."""
+        if self.layout and not self.was_followed("--layout"):
+            raise InputError("--layout is for runs that have a folder or a file each, and these tables name their own.")
         for role, name in self.columns.items():
             if role not in self._found:
                 raise InputError(f"--column {role}={name}: nothing that was read has a column or tag named {name!r}.")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from harness.importing.anchors import Anchors
+from harness.importing.env_names import matching
 from harness.registry.errors import InputError, unknown
 from harness.store.records import Manifest
 
@@ -38,6 +39,8 @@ def rescored(manifest: Manifest, anchors: Anchors, baseline: str | None) -> Mani
     if baseline is not None and baseline not in manifest.variants:
         raise unknown("variant", baseline, manifest.variants)
     names, notes = [env.name for env in manifest.envs], list(manifest.notes)
+    # A row under the very name wins over one that differs by a module.
+    anchors = {name if (own := matching(name, names)) in anchors else own: row for name, row in anchors.items()}
     if anchors and not anchors.keys() & {*names} and not manifest.raw:
         raise InputError(f"The anchors are for none of {', '.join(names)}.")
     envs = []

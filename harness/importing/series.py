@@ -117,6 +117,7 @@ def _as_one_launch(run: ImportedRun, logged: NDArray[np.int64], starts: list[int
         if (logged[first:start] < logged[start]).sum() >= (_EARLY_EPISODES if run.kind == "episodes" else 1):
             kept[:start] &= steps[:start] < logged[start] + offset
         elif options.resumed:
+            options.follow("--resumed")
             first, offset = start, steps[start - 1]
         else:
             raise InputError(

@@ -26,6 +26,7 @@ _NUMBER = {
     mark: re.compile(rf"[+-]?(([1-9]\d{{0,2}}([{other}' ]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?")
     for mark, other in (".,", ",.")
 }
+_TRUTH = re.compile(r"true|false|[01](\.0)?", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"([+-]?(nan|inf(inity)?))?", re.IGNORECASE)
 
 
@@ -84,6 +85,9 @@ class Sheet:
         with suppress(ValueError):
             return [_plain_numbers(self.column(name), usual, name in optional) for name in names]
         texts = {name: {cell: _tidy(cell) for cell in dict.fromkeys(self.column(name))} for name in names}
+        for name, own in texts.items():
+            if all(_TRUTH.fullmatch(text) for text in own.values()):  # as a column of successes is
+                texts[name] = {cell: "1" if text[0] in "1tT" else "0" for cell, text in own.items()}
         cells = [(name, cell, text) for name in names for cell, text in texts[name].items()]
         cells = [cell for cell in cells if not (cell[0] in optional and _NOT_FINITE.fullmatch(cell[2]))]
         readings = {mark: [_number(text, mark) for *_, text in cells] for mark in ".,"}

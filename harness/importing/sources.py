@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.importing.env_names import bare, joining_note
 from harness.importing.imported_runs import ImportedRun
 from harness.importing.logs.folders import FORMATS, find_logs, read_logs
 from harness.importing.naming import named_by_paths
@@ -68,6 +69,7 @@ def read_source(path: Path, options: Options, label: str = "") -> Reading:
         path = _absolute(path)
         found, notes = read_logs(path, options)
         runs = named_by_paths(found, path if path.is_dir() else path.parent, options.layout)
+        options.follow("--layout")
         names_envs = any(run.env for run in runs)
     else:
         tables, notes = _tables(path) if path.is_dir() else [path], []
@@ -76,6 +78,9 @@ def read_source(path: Path, options: Options, label: str = "") -> Reading:
         read = [_named_by_file(table, read_table(table, options), options) for table in tables]
         runs, names_envs = [run for own, _ in read for run in own], any(named for _, named in read)
     runs = [replace(run, env=run.env or options.env or UNNAMED_ENV) for run in runs]
+    if (short := bare(options.env)) != options.env and any(run.env == short for run in runs):
+        runs = [replace(run, env=options.env) if run.env == short else run for run in runs]
+        notes.append(joining_note(short, options.env))
     for name in {name for run in runs for name in (run.variant, run.env)} | {label}:
         if has_control_characters(name):
             raise InputError(f"{path}: the name {name!r} has control characters.")
@@ -110,6 +115,7 @@ def _named_by_file(path: Path, runs: list[ImportedRun], options: Options) -> tup
         runs = [replace(run, variant=path.stem, env=run.env or env) for run in runs]
     else:
         runs = [named_by_paths({place: run}, path.parent, options.layout)[0] for run in runs]
+        options.follow("--layout")
     return runs, any(run.env for run in runs)
 
 

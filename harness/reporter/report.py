@@ -152,7 +152,7 @@ def write_report(results: Results, experiment: str | Manifest) -> Report:
         **{f"{stem}.{kind}": image for stem, images in figures.items() for kind, image in images.items()},
         "table.md": _markdown(report),
         "table.tex": _latex(report),
-        "report.html": _html(report, figures),
+        "report.html": _html(report, figures, imported.curve_label(runs.for_curves())),
     }
     for stale in report.folder.iterdir():
         if stale.name.startswith(_SOME_REPORTS_HAVE) and stale.name not in files:
@@ -178,7 +178,7 @@ def _markdown(report: Report) -> str:
         text(report.manifest.question),
         text(" ".join(report.answer)),
         tables.markdown(report.normalized),
-        report.method,
+        text(report.method),
         "\n".join(f"- {text(note)}" for note in report.notes),
     ]
     for table, caption in ((report.raw, ""), *((section.table, section.caption) for section in report.all_sections)):
@@ -191,11 +191,12 @@ def _latex(report: Report) -> str:
     return "".join(f"% {' '.join(comment.split())}\n" for comment in comments) + tables.latex(report.normalized) + "\n"
 
 
-def _html(report: Report, figures: dict[str, Images]) -> str:
+def _html(report: Report, figures: dict[str, Images], curve_label: str) -> str:
     loader = jinja2.PackageLoader("harness.reporter")
     template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html")
     return template.render(
         report=report,
+        curve_label=curve_label,
         each_run=each_run.STEM,
         images={stem: base64.b64encode(images["png"]).decode() for stem, images in figures.items() if images},
         failed=report.scores.runs.query("status != 'finished'").to_dict("records"),

@@ -1,5 +1,6 @@
 """What is stored as JSON. docs/records.md describes it; a change of meaning needs a new format and a migration."""
 
+import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -18,6 +19,7 @@ Kind = Literal["episodes", "means", "evaluations", "scores"]
 """What another tool's values are: training episodes, means of those, evaluations, or final scores."""
 Key = Annotated[str, Field(pattern=r"^[\w-]*$")]
 """A key is part of a path, and so holds no separator."""
+_RETURNS_NAME = re.compile(r"return|reward|(?<![a-z])(ep)?re[tw]s?(?![a-z])|epret|^(r|results|score|value|)$", re.I)
 _IF_ANY = Field(exclude_if=lambda value: not value)
 """It keeps an empty field out of the file."""
 
@@ -111,6 +113,12 @@ class Summary(Record):
         if self.episodes or self.training_score is None:
             return "episodes"
         return "evaluations" if self.steps else "scores"
+
+    @property
+    def quantity(self) -> str:
+        """Returns "return", or the name of the column that an import was scored by if that does not look like one."""
+        column: str = self.provenance.get("column", "")
+        return "return" if _RETURNS_NAME.search(column) else column
 
     @property
     def eval_score(self) -> float | None:

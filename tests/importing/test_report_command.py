@@ -104,7 +104,7 @@ def test_variants_that_were_scored_in_different_ways_are_named(harness):
     assert scores("all") == {"ours": [1], "sb3": [3], "npz": [7]}
     assert load_results("all").runs["scored_from"].tolist() == ["episodes", "means", "evaluations"]
     assert (
-        "scored in different ways. ours: the mean return of its last 100 training episodes. sb3: the last mean of "
+        "scored in different ways. ours: the mean return of all its 7 training episodes. sb3: the last mean of "
         "training returns that it logged. npz: the mean return of its last evaluation."
     ) in page("all")
     assert "Import its files again" in harness("report", "all", "--score", "evaluation").stderr

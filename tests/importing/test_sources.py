@@ -104,6 +104,7 @@ def test_imported_runs_join_our_own_with_warnings(harness):
     assert "Give another --name" in harness("report", "runs.csv", "--name", "study").stderr
 
 
+@pytest.mark.matrix
 def test_a_random_policy_is_measured_where_the_environment_is_installed(harness):
     done = harness("report", file(HEAD + "a,Nowhere-v0,0,100"))
     assert (done.returncode, "--anchors" in done.stderr, Path("results").exists()) == (2, True, False)

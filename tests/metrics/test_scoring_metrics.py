@@ -55,7 +55,7 @@ def test_where_lower_is_better_the_lowest_run_is_1_and_wins():
     assert made.answer == ["Better than risky: safe."]
     assert tables["wins"]["safe"].tolist() == [1, 1]
     assert tables["runs"]["steps_to_threshold"].tolist() == [math.inf] * 5 + [50] * 5
-    assert "mean summed cost of its last 100 training episodes (lower is better)" in made.method
+    assert "mean summed cost of all its 7 training episodes (lower is better)" in made.method
     frames = load_results("study")
     assert frames.runs.iloc[5][["score", "eval_score", "sum_cost", "return"]].tolist() == [2, 4, 2, 50]
     assert frames.curves.query("variant == 'safe' and seed == 0")[["return", "sum_cost"]].fillna(

@@ -73,7 +73,9 @@ def _read_each(
     for folder, paths in folders.items():
         try:
             run = form.read(folder, paths, options)
-            yield folder, run if form is monitor else with_saved_arguments(run, folder)
+            if form is not monitor:
+                run = monitor.named_by_logs_beside(with_saved_arguments(run, folder), folder)
+            yield folder, run
         except NoReturnsError as error:
             causes.append(error)
 

@@ -1,13 +1,14 @@
 """Stable-Baselines3's Monitor logs, with a row for each training episode."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from harness.importing.imported_runs import ImportedRun
 from harness.importing.logs.launches import ZooLaunch
-from harness.importing.logs.monitor_files import SUFFIX, merged, read_training_files
+from harness.importing.logs.monitor_files import SUFFIX, envs_named_in, merged, read_training_files
 from harness.importing.options import Options
 from harness.importing.series import NoReturnsError, is_wanted
 
@@ -21,10 +22,9 @@ def read(folder: Path, paths: list[Path], options: Options) -> ImportedRun:
     if not is_wanted("episodes", options):
         raise NoReturnsError(f"{folder} has no evaluations with their steps, only Monitor logs. Leave out --score.")
     notes: list[str] = []
-    files, launch = read_training_files(folder, paths, notes), ZooLaunch(folder)
+    files, launch = read_training_files(folder, paths, options, notes), ZooLaunch(folder)
     named = {file.env for file in files} - {"None"}
-    numbered = re.fullmatch(r"(.+-v\d+)_\d+(_[0-9a-f-]{36})?", folder.name)
-    env = launch.env or (numbered[1] if numbered else min(named, default=""))
+    env = launch.env or _env(folder, named)
     if named - {env}:
         notes.append(f"Filed under {env}, but its log says that it ran on {', '.join(sorted(named))}.")
 
@@ -38,7 +38,20 @@ def read(folder: Path, paths: list[Path], options: Options) -> ImportedRun:
             )
         elif steps[-1] < _MIN_BUDGET_SHARE * launch.budget:
             notes.append(f"Its log ends well short of its n_timesteps of {launch.budget:,.0f}, and is scored there.")
-    return launch.describe(ImportedRun(folder, "episodes", "r", returns, steps, env=env, notes=notes))
+    run = ImportedRun(folder, "episodes", files[0].column, returns, steps, env=env, has_monitor_logs=True, notes=notes)
+    return launch.describe(run)
+
+
+def named_by_logs_beside(run: ImportedRun, folder: Path) -> ImportedRun:
+    """Gives a run of another format the environment of the Monitor logs in its folder."""
+    if (named := envs_named_in(folder)) is None:
+        return run
+    return replace(run, env=run.env or _env(folder, named), has_monitor_logs=True)
+
+
+def _env(folder: Path, named: set[str]) -> str:
+    numbered = re.fullmatch(r"(.+-v\d+)_\d+(_[0-9a-f-]{36})?", folder.name)
+    return numbered[1] if numbered else min(named, default="")
 
 
 def _frame_skip(launch: ZooLaunch, envs: set[str], notes: list[str]) -> int:

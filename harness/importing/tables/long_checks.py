@@ -1,6 +1,7 @@
 """Signs that a table's rows are not what its header says: not episodes, not one run, or not seeds of one variant."""
 
 import itertools
+import re
 import unicodedata
 from collections import Counter, defaultdict
 
@@ -12,6 +13,11 @@ from harness.importing.sheets import Sheet
 from harness.registry.errors import InputError
 
 _LONG_STRETCH = 5
+# What the harness's own runs.csv says of how a run went.
+_OUR_MEASUREMENTS = re.compile(
+    r"status|cause|steps|episodes|normalized|(eval|training)_score|(cpu_)?seconds|(mean_)?return|area"
+    r"|steps_to_threshold|(last|sum)_.+"
+)
 WHICH = (
     "Are these evaluations? Then give --column eval_return=return, and the last one is the score. "
     "If they are training episodes, give --column episode_return=return."
@@ -45,6 +51,8 @@ def checked_for_evaluations(runs: list[ImportedRun], options: Options) -> list[I
 def about_other_columns(sheet: Sheet, others: list[str], rows_of: Rows) -> dict[tuple[str, str], list[str]]:
     """Warns of a column that sorts a variant's runs into groups, since that looks like a hyperparameter."""
     notes: dict[tuple[str, str], list[str]] = defaultdict(list)
+    if "normalized" in sheet.names:
+        others = [name for name in others if not _OUR_MEASUREMENTS.fullmatch(name)]
     for name, cells in zip(sheet.names, sheet.cells, strict=True):
         if name in others and all(cells[row] == cells[rows[0]] for rows in rows_of.values() for row in rows):
             values: dict[tuple[str, str], list[str]] = defaultdict(list)

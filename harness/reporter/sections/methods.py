@@ -13,6 +13,7 @@ from harness.reporter.sections.notes import method
 from harness.reporter.stats.scores import Scores
 from harness.reporter.stats.significance import LEVEL
 from harness.reporter.stats.statistics import RESAMPLES
+from harness.store.records import Summary
 
 
 def methods(runs: Runs, scores: Scores) -> str:
@@ -35,7 +36,8 @@ def _imports(runs: Runs) -> Iterator[str]:
     if found:
         count, sources = len(found), _listed(str(summary.source) for summary in found)
         columns = [column for summary in found if (column := summary.provenance.get("column"))]
-        logged = f", with returns logged as {_listed(columns)}" if columns else ""
+        values = "returns" if all(summary.quantity == "return" for summary in found) else "scores"
+        logged = f", with {values} logged as {_listed(columns)}" if columns else ""
         yield f"{count} run{'s were' if count > 1 else ' was'} imported, from {sources}{logged}."
         yield "Their hyperparameters and their cost are not given here."
 
@@ -117,7 +119,7 @@ def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
 def _compute(runs: Runs) -> Iterator[str]:
     own = {summary.key: summary for summary in runs.summaries.values() if "versions" in summary.provenance}.values()
     if own:
-        versions = (f"{name} {version}" for one in own for name, version in one.provenance["versions"].items())
+        versions = (f"{name} {version}" for one in own for name, version in _versions_used(one).items())
         hours = sum(summary.cpu_seconds or 0 for summary in own) / 3600
         processors = (summary.provenance["hardware"]["cpu"] for summary in own)
         gpu = ", with a GPU" * any(summary.trial["device"] != "cpu" for summary in own)
@@ -128,6 +130,12 @@ def _compute(runs: Runs) -> Iterator[str]:
         for name, version in summary.provenance.get("trainer", {}).items():
             trainers.setdefault(entry.variant, []).append(f"{name} {version}")
     yield from (f"{label} ran on {_listed(used)}." for label, used in trainers.items())
+
+
+def _versions_used(summary: Summary) -> dict[str, str]:
+    """Every trial records MuJoCo's version, whatever its environment."""
+    has_mujoco = {"mujoco", "dm_control"} & {*summary.trial.get("env", {}).get("versions", ())}
+    return {name: version for name, version in summary.provenance["versions"].items() if has_mujoco or name != "mujoco"}
 
 
 def _has_imports(runs: Runs) -> bool:

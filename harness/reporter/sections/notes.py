@@ -32,11 +32,7 @@ def method(runs: Runs) -> str:
     )
     if not manifest.sources and (first := min(entry.seed for entry in manifest.entries)):
         size += f", from seed {first}"
-    measure = {
-        "training": f"the mean {manifest.measure} of its last 100 training episodes",
-        "evaluation": f"its final policy's mean {manifest.measure}, acting greedily",
-    }[manifest.score]
-    measure = imported.measure(runs, measure) + " (lower is better)" * (manifest.sign < 0)
+    measure = imported.measure(runs) + " (lower is better)" * (manifest.sign < 0)
     if manifest.raw:
         return f"{size}. A run's score is {measure}. Brackets are {CONFIDENCE:.0%} t intervals."
     scale = "in each environment a random policy is 0 and the best run is 1"
