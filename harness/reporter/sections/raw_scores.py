@@ -8,9 +8,9 @@ import pandas as pd
 from harness.reporter.render.tables import Table, number
 from harness.reporter.sections.each_run import ENOUGH_RUNS
 from harness.reporter.sections.section import Section
-from harness.reporter.sections.verdicts import BETTER, OPEN, WORSE
 from harness.reporter.stats import significance
 from harness.reporter.stats.scores import Scores
+from harness.reporter.stats.sequential import BETTER, OPEN, WORSE
 from harness.reporter.stats.significance import LEVEL
 from harness.reporter.stats.statistics import Interval, Sample, mean_of
 
