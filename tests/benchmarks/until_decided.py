@@ -141,6 +141,7 @@ def failures():
         case("One in five, of the variant on one task", 1, 7, one, 1),
         case("One in five, of the variant on three tasks", 1, 7, one, 3),
         case("One in five, of the variant on every task", 1, 7, one, 7),
+        case("One in five, of both sides on every task", 1, 7, slice(2), 7),
         case("One in five, of both variants on every task", 2, 7, every, 7),
         case("One in five, of three variants on three tasks", 10, 7, slice(1, 4), 3),
         case("One in ten, of the variant", 1, 1, one, 1, rate=0.1),

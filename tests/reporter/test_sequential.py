@@ -26,12 +26,12 @@ def test_the_schedule():
 
 
 @pytest.mark.parametrize(("looks", "comparisons"), [([10], 1), ([3, 5, 10, 12], 1), ([5, 10, 20, 30, 40], 10)])
-def test_the_levels_spend_five_percent_in_proportion_to_the_seeds(looks, comparisons):
+def test_the_levels_spend_four_percent_in_proportion_to_the_seeds(looks, comparisons):
     z = scipy.stats.norm.isf(np.divide(sequential.nominal_levels(looks, comparisons), 2))
     correlation = np.sqrt(np.minimum.outer(looks, looks) / np.maximum.outer(looks, looks))
     for n in range(1, len(looks) + 1):
         inside = scipy.stats.multivariate_normal(cov=correlation[:n, :n], seed=0).cdf(z[:n], lower_limit=-z[:n])
-        assert 1 - inside == pytest.approx(0.05 / comparisons * looks[n - 1] / looks[-1], rel=0.01)
+        assert 1 - inside == pytest.approx(0.04 / comparisons * looks[n - 1] / looks[-1], rel=0.01)
 
 
 def test_with_enough_symmetric_runs_the_interval_is_welchs():
@@ -72,7 +72,8 @@ def test_seeds_go_where_the_noise_is_and_every_open_cell_grows():
     # Shares of 0.3 / 0.05 times each standard deviation, and the least of a half.
     seeds = sequential.next_seeds(moments, np.array([True, False]), 40, 100)
     assert seeds.tolist() == [[48, 24, 20], [48, 24, 20], [15, 15, 15]]
-    assert sequential.next_seeds(moments, np.array([True, False]), 20, 22)[1].tolist() == [22, 16, 16]
+    assert sequential.next_seeds(moments, np.array([True, False]), 25, 28)[1].tolist() == [28, 20, 20]
+    assert sequential.next_seeds(moments, np.array([True, False]), 20, 40)[1].tolist() == [20, 20, 20]
     assert sequential.next_seeds(moments, np.array([False, False]), 20, 40).tolist() == moments.seeds.tolist()
 
 
@@ -83,9 +84,15 @@ def test_the_baseline_of_four_comparisons_has_twice_the_seeds():
 
 @pytest.mark.parametrize(
     ("variants", "tasks", "failing", "on"),
-    [(1, 1, slice(0), 0), (1, 1, slice(1, 2), 1), (1, 7, slice(1, 2), 7), (5, 1, slice(1, None), 1)],
+    [
+        (1, 1, slice(0), 0),
+        (1, 1, slice(1, 2), 1),
+        (1, 7, slice(1, 2), 7),
+        (1, 7, slice(2), 7),
+        (5, 1, slice(1, None), 1),
+    ],
 )
-def test_false_verdicts_stay_within_the_level_where_one_side_fails(variants, tasks, failing, on):
+def test_false_verdicts_stay_within_the_level_where_runs_fail(variants, tasks, failing, on):
     scores = until_decided.one_sided(np.random.default_rng(0), 1500, variants, tasks, failing, on, truth=0)
     assert 0 < until_decided.false_share(scores, 0)[0] <= scipy.stats.binom.ppf(0.99, 1500, 0.05) / 1500
 

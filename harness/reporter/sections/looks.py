@@ -9,7 +9,7 @@ from harness.reporter.render.tables import Table, with_interval
 from harness.reporter.runs import Runs
 from harness.reporter.sections.section import Section
 from harness.reporter.stats.scores import Scores
-from harness.reporter.stats.sequential import EQUAL_SEEDS, SEEDS_TO_SEE_FAILURES, narrowest
+from harness.reporter.stats.sequential import SEEDS_TO_SEE_FAILURES, UNSEEN_LEVEL, narrowest
 from harness.reporter.stats.significance import LEVEL
 from harness.store.records import Manifest, SequentialPlan
 
@@ -82,7 +82,8 @@ def methods(manifest: Manifest, plan: SequentialPlan, *, by_seed: bool) -> Itera
     *others, last = map(str, plan.schedule)
     yield (
         f"Each variant was compared with {plan.baseline} in a group-sequential design, with looks scheduled at "
-        f"{', '.join(others)}{' and ' * bool(others)}{last} seeds. A family-wise level of {LEVEL:.0%} was "
+        f"{', '.join(others)}{' and ' * bool(others)}{last} seeds. Of a family-wise level of {LEVEL:.0%}, "
+        f"{UNSEEN_LEVEL:.0%} was reserved for outcomes not yet observed, and the rest was "
         f"{f'divided equally among the {plan.comparisons} comparisons and ' * (plan.comparisons > 1)}spent over the "
         "looks in proportion to the seeds (Lan and DeMets, 1983)."
     )
@@ -93,11 +94,11 @@ def methods(manifest: Manifest, plan: SequentialPlan, *, by_seed: bool) -> Itera
         f"{SEEDS_TO_SEE_FAILURES} seeds, for failures or breakthroughs not yet observed. A variant was stopped as "
         f"better or worse once its interval excluded 0, and as equivalent once it lay within ±{plan.margin:g}."
     )
-    if len(manifest.envs) > 1 and not by_seed:
+    if len(manifest.envs) > 1 and not by_seed and plan.schedule[-1] > SEEDS_TO_SEE_FAILURES:
         yield (
-            "Further seeds were allocated to environments in proportion to their standard deviations, with at least "
-            f"the scheduled number{f' up to {EQUAL_SEEDS} and half of it thereafter' * (int(last) > EQUAL_SEEDS)}, and "
-            f"at most {last}; environments had equal weight in every aggregate."
+            f"Beyond {SEEDS_TO_SEE_FAILURES}, seeds were allocated to environments in proportion to their pooled "
+            f"standard deviations, with at least half the scheduled number and at most {last}; environments had equal "
+            "weight in every aggregate."
         )
     if plan.comparisons > 1:
         yield "The baseline had more seeds, by the square root of the number of open comparisons, up to the cap."

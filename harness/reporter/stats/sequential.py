@@ -22,9 +22,10 @@ Flags = NDArray[np.bool_]
 BETTER, WORSE, EQUIVALENT, OPEN, IDENTICAL = "better", "worse", "equivalent", "cannot tell yet", "identical"
 SEEDS_TO_SEE_FAILURES = 20
 """So many seeds miss a failure of one run in five 1% of the time."""
-EQUAL_SEEDS, LEAST_SHARE = 15, 0.5
-"""No task lags behind the schedule before it has so many seeds, nor ever has less than this share of it."""
-_UNSEEN_LEVEL = 0.01
+LEAST_SHARE = 0.5
+"""No task has less than this share of the scheduled seeds."""
+UNSEEN_LEVEL = 0.01
+"""The part of `LEVEL` that is kept for runs of a kind that has not come up yet. The looks spend the rest."""
 _ROUNDING = 1e-9
 
 
@@ -39,17 +40,17 @@ def schedule(first: int, cap: int) -> list[int]:
 def nominal_levels(looks: Sequence[int], comparisons: int) -> list[float]:
     """Returns each look's two-sided level, by alpha spending (Lan and DeMets, 1983) in proportion to the seeds.
 
-    Each comparison has an equal part of `LEVEL`. The sum of the scores is taken as a Brownian motion, and `mass` is
+    Each comparison has an equal part of the level. The sum of the scores is taken as a Brownian motion, and `mass` is
     the distribution of the paths that have crossed no boundary yet.
     """
     points, mass, levels = np.zeros(1), np.ones(1), []
 
-    def overspent(boundary: float, std: float, alpha: float) -> float:
-        return float(2 * mass @ ndtr((points - boundary) / std)) - alpha
+    def overspent(boundary: float, std: float, allowed: float) -> float:
+        return float(2 * mass @ ndtr((points - boundary) / std)) - allowed
 
-    fractions = np.divide(looks, looks[-1])
+    fractions, alpha = np.divide(looks, looks[-1]), (LEVEL - UNSEEN_LEVEL) / comparisons
     for fraction, step in zip(fractions, np.diff(fractions, prepend=0), strict=True):
-        boundary = scipy.optimize.brentq(overspent, 0, 10, (math.sqrt(step), step * LEVEL / comparisons))
+        boundary = scipy.optimize.brentq(overspent, 0, 10, (math.sqrt(step), step * alpha))
         levels.append(float(f"{2 * ndtr(-boundary / math.sqrt(fraction)):.4g}"))
         edges = np.linspace(-boundary, boundary, 401)
         mass = mass @ np.diff(ndtr((edges - points[:, None]) / math.sqrt(step)))
@@ -119,36 +120,32 @@ def _unseen(moments: Moments, error: Sample) -> Sample:
 
     That is a failure or a breakthrough, taken to be the whole scale away from the mean. At a rate that the runs miss
     with probability q, it shifts the estimate by that rate times that distance. The normal error has the level that is
-    left: `_UNSEEN_LEVEL` / q.
+    left: `UNSEEN_LEVEL` / q.
     """
     seeds, reaches = moments.seeds, []
     distance = np.where(seeds < SEEDS_TO_SEE_FAILURES, np.maximum(moments.mean, 1), 0)
-    for q in _UNSEEN_LEVEL ** np.array([0.25, 0.5, 0.75, 0.9, 0.99]):
+    for q in UNSEEN_LEVEL ** np.array([0.25, 0.5, 0.75, 0.9, 0.99]):
         shift = ((1 - q ** (1 / (seeds * seeds.shape[-1]))) * distance).max(-1)
-        reaches.append(np.maximum(shift[..., 1:], shift[..., :1]) - ndtri(_UNSEEN_LEVEL / q) * error)
+        reaches.append(np.maximum(shift[..., 1:], shift[..., :1]) - ndtri(UNSEEN_LEVEL / q) * error)
     return np.asarray(np.max(reaches, 0))
 
 
 def next_seeds(moments: Moments, is_open: Flags, scheduled: int, cap: int) -> Counts:
     """Returns the seeds that each variant should have on each task at the next look.
 
-    Tasks share them by standard deviation (Neyman's allocation), scaled to the precision that `scheduled` seeds on
-    every task would give. The baseline is in every comparison, so it gets the square root of their number times more.
+    Once they have enough to show their failures, tasks share them by standard deviation (Neyman's allocation), scaled
+    to the precision that `scheduled` seeds on every task would give. The baseline is in every comparison, so it gets
+    the square root of their number times more.
     """
     is_running = _with_baseline(is_open, is_open.any(-1))
-    if scheduled < cap:
-        # The lower median, so that no variant's own failures buy it seeds. Those would dilute the failures that were
-        # seen and leave the lucky tasks as they are, which biases its mean.
-        ordered = np.sort(np.where(is_running, moments.variance, np.inf), -2)
-        middle = np.maximum(is_running.sum(-2, keepdims=True) - 1, 0) // 2
-        variance = np.nan_to_num(np.take_along_axis(ordered, middle, -2), posinf=0)
-    else:
-        variance = _pooled_variance(moments, is_open)
-    std = np.sqrt(variance) + _ROUNDING
+    std = np.sqrt(_pooled_variance(moments, is_open)) + _ROUNDING
     share = np.maximum(std * std.sum(-1, keepdims=True) / np.square(std).sum(-1, keepdims=True), LEAST_SHARE)
+    if scheduled <= SEEDS_TO_SEE_FAILURES:
+        # More seeds would dilute the failures that were seen, and leave the lucky tasks lucky: a biased mean.
+        share = np.ones_like(share)
     multiple = _with_baseline(np.ones(is_open.shape), np.sqrt(is_open.sum(-1)))
     wanted = np.ceil(np.round(scheduled * share * multiple, 3)).astype(int)
-    least = np.maximum(moments.seeds + 1, min(scheduled, EQUAL_SEEDS))
+    least = np.maximum(moments.seeds + 1, min(scheduled, SEEDS_TO_SEE_FAILURES))
     return np.where(is_running, np.minimum(np.maximum(wanted, least), cap), moments.seeds)
 
 
