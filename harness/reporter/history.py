@@ -42,7 +42,8 @@ def with_earlier_reports(manifest: Manifest, results: Results, *, until_decided:
         return manifest
     earlier, first_seed = list(before.earlier), min(entry.seed for entry in before.entries)
     keys = [entry.key for entry in before.entries if entry.seed == first_seed]
-    report = EarlierReport(seeds=most_seeds(before), keys=sorted({key.partition("-")[0] for key in keys}))
+    keys = sorted({key.partition("-")[0] for key in keys})
+    report = EarlierReport(seeds=most_seeds(before), until_decided=bool(before.plan), keys=keys)
     # A plan has its own record of what was seen before it.
     is_new = report not in earlier and not (before.plan and until_decided)
     if is_new and all(results.summary(entry.key) for entry in before.entries):
@@ -52,8 +53,17 @@ def with_earlier_reports(manifest: Manifest, results: Results, *, until_decided:
 
 def other_numbers_of_seeds(manifest: Manifest) -> list[int]:
     """Returns those at which some of these runs were reported before. One seed tests nothing."""
+    return sorted({one.seeds for one in _of_the_same_runs(manifest)} - {1, most_seeds(manifest)})
+
+
+def was_run_until_decided(manifest: Manifest) -> bool:
+    """Returns whether looks at these runs have chosen their number, in this experiment or in one that it replaced."""
+    return bool(manifest.plan) or any(one.until_decided for one in _of_the_same_runs(manifest))
+
+
+def _of_the_same_runs(manifest: Manifest) -> list[EarlierReport]:
     keys = {entry.key.partition("-")[0] for entry in manifest.entries}
-    return sorted({one.seeds for one in manifest.earlier if keys.intersection(one.keys)} - {1, most_seeds(manifest)})
+    return [one for one in manifest.earlier if keys.intersection(one.keys)]
 
 
 def most_seeds(manifest: Manifest) -> int:

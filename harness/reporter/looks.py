@@ -27,8 +27,8 @@ def take_look(runs: Runs, plan: SequentialPlan, earlier: Sequence[Look], seeds: 
         for column, env in enumerate(counted):
             (low, high), own = plan.anchors[env], cells.get_group((variant, env)).to_numpy()
             scores[row, column, : len(own)] = (own - low) / (high - low)
-    if frame["drawn"].any():  # a seed's runs share its draw, so they are one observation
-        scores = scores.mean(1, keepdims=True)
+    if by_seed := frame["drawn"].any():  # a seed's runs share its draw, in every task and variant
+        scores = sequential.paired(scores)
 
     moments, still_open = Moments.of(scores), open_variants(plan, earlier, variants)
     is_open = np.array([variant in still_open for variant in variants[1:]])
@@ -45,6 +45,8 @@ def take_look(runs: Runs, plan: SequentialPlan, earlier: Sequence[Look], seeds: 
     next_seeds, is_open = None, is_open & (verdicts == OPEN)
     if is_open.any() and len(earlier) + 1 < len(plan.schedule):
         counts = sequential.next_seeds(moments, is_open, plan.schedule[len(earlier) + 1], plan.schedule[-1])
+        if by_seed:  # a baseline's run counts only beside a variant's
+            counts[0] = counts[1:].max()
         by_variant = dict(zip(variants, np.broadcast_to(counts, (len(variants), len(counted))).tolist(), strict=True))
         next_seeds = {name: own | dict(zip(counted, by_variant[name], strict=True)) for name, own in seeds.items()}
     return Look(seeds=seeds, scores=scores_digest(frame, seeds), comparisons=comparisons, next_seeds=next_seeds)

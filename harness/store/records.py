@@ -233,6 +233,7 @@ class Look(BaseModel):
 
 class EarlierReport(BaseModel):
     seeds: int
+    until_decided: bool = False
     keys: list[Key]
     """The first trial of each variant in each environment."""
 

@@ -16,7 +16,7 @@ from harness.reporter.stats.sequential import BETTER, OPEN, WORSE, Moments
 from harness.reporter.stats.significance import LEVEL
 
 MARGIN, FIRST, CAP = 0.05, 5, 40
-EXPERIMENTS, CHUNK = 4000, 500
+EXPERIMENTS, CHUNK = 2000, 500
 PERMUTATIONS = 500  # AdaStop takes a second for every few experiments even so
 # Of results/published/ppo-objectives: each task's mean and standard deviation over the variants that have a clip or a
 # penalty, and each variant's difference from clip 0.2.
@@ -43,15 +43,17 @@ def run(scores, margin=MARGIN, first=FIRST, *, share=True):
     return verdicts, within, seeds
 
 
-def false_share(scores, truth, first=FIRST):
+def false_share(scores, truth, first=FIRST, *, paired=False):
     """Returns the share of experiments with any false claim, and with a false claim of being within the margin.
 
     As in the product, the scale is frozen at the first look: 0 is given, and 1 is that look's best run. Where the
-    truth is not 0, each experiment's margin is the true difference on its own scale.
+    truth is not 0, each experiment's margin is the true difference on its own scale. Where it is 0, the margin is
+    narrow, so that equivalence seldom ends an experiment before a false direction can.
     """
     best = scores[..., :first].max((1, 3))
-    margin = abs(truth) * (1 / best).mean(1, keepdims=True) if truth else MARGIN
-    verdicts, within, _ = run(scores / best[:, None, :, None], margin, first)
+    margin = abs(truth) * (1 / best).mean(1, keepdims=True) if truth else MARGIN / 5
+    scores = scores / best[:, None, :, None]
+    verdicts, within, _ = run(sequential.paired(scores) if paired else scores, margin, first)
     false_within = within & bool(truth)
     false = false_within | ((verdicts == BETTER) & (truth <= 0)) | ((verdicts == WORSE) & (truth >= 0))
     return false.any(1).mean(), false_within.any(1).mean()
@@ -96,9 +98,23 @@ def one_sided(rng, experiments, variants, tasks, failing_variants, failing_tasks
     return residuals + (0.8 * (1 - rate) if sign > 0 else 0.2 + 0.8 * rate)
 
 
+def drawn(rng, experiments, truth):
+    """Each seed draws a learning rate, and the variant likes high ones where the baseline likes low ones."""
+    effect = rng.uniform(-0.25, 0.25, (experiments, 1, 1, CAP)) * np.array([-1, 1])[:, None, None]
+    return rng.normal(0.6 + effect + np.array([0, truth])[:, None, None], 0.05, (experiments, 2, 2, CAP))
+
+
+def long_tailed(rng, experiments, truth):
+    """The variant's runs have a lognormal lower tail."""
+    scores = rng.normal(0.8, 0.02, (experiments, 2, 1, CAP))
+    scores[:, 1] += truth + 0.05 * (np.exp(0.5) - rng.lognormal(0, 1, (experiments, 1, CAP)))
+    return scores
+
+
 def simulated(make, truth, first=FIRST):
-    rng = np.random.default_rng(0)
-    return np.mean([false_share(make(rng, CHUNK, truth), truth, first) for _ in range(EXPERIMENTS // CHUNK)], 0)
+    rng, paired = np.random.default_rng(0), make is drawn
+    chunks = (make(rng, CHUNK, truth) for _ in range(EXPERIMENTS // CHUNK))
+    return np.mean([false_share(scores, truth, first, paired=paired) for scores in chunks], 0)
 
 
 def print_rates(header, cases):
@@ -144,6 +160,11 @@ def failures():
         case("One in five, of both sides on every task", 1, 7, slice(2), 7),
         case("One in five, of both variants on every task", 2, 7, every, 7),
         case("One in five, of three variants on three tasks", 10, 7, slice(1, 4), 3),
+        case("One in five, of the variant on every task", 1, 20, one, 20),
+        case("One in five, of both variants on every task", 2, 50, every, 50),
+        case("One in five, of five variants", 20, 1, slice(1, 6), 1),
+        ("None, but seeds draw a learning rate | 2 | 1", drawn, FIRST),
+        ("A lognormal lower tail, of the variant | 1 | 1", long_tailed, FIRST),
         case("One in ten, of the variant", 1, 1, one, 1, rate=0.1),
         case("One in twenty, of the variant", 1, 1, one, 1, rate=0.05),
         case("One in ten, of the variant on every task", 1, 7, one, 7, rate=0.1),

@@ -49,7 +49,7 @@ class Faked:
                 continue
             if len(self.ran) == self.limit:
                 raise KeyboardInterrupt
-            epochs, seed, std = job.trial.algorithm.epochs, job.trial.seed, 0.1 if job.steps == 128 else 4
+            epochs, seed, std = job.trial.algorithm.epochs, job.trial.seed, 0.1 if job.steps == 128 else 10
             score = np.random.default_rng([epochs, seed, job.steps]).normal(
                 10 if job.trial.algorithm == TINY_PPO else 100, std
             )
@@ -186,7 +186,16 @@ def test_seeds_that_draw_a_hyperparameter_run_on_every_task(harness, faked):
     faked.change = lambda epochs, seed: {"drawn": {"learning_rate": 0.1 + seed}}
     harness(*DECIDE)
     seeds = runs().groupby(["variant", "env"]).size()
-    assert seeds["same", "noisy"] == seeds["same", "quiet"] > 5
+    assert seeds["same", "noisy"] == seeds["same", "quiet"] == seeds["base", "quiet"] > 5
+    by_env = pd.read_csv("results/study/by-environment.csv").groupby("variant", sort=False)["difference"].mean()
+    assert by_env.tolist() == pytest.approx(load_results("study").verdicts["difference"].tolist())
+
+
+def test_fixed_seeds_say_that_looks_chose_their_number(harness, faked):
+    harness(*DECIDE, "--max-seeds", 5)
+    harness(*RUN, "--seeds", 5)
+    assert "These seeds were added until" in notes()
+    assert "that level does not allow for it" in Path("results/study/table.md").read_text()
 
 
 @pytest.mark.matrix

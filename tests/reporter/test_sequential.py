@@ -97,6 +97,12 @@ def test_false_verdicts_stay_within_the_level_where_runs_fail(variants, tasks, f
     assert 0 < until_decided.false_share(scores, 0)[0] <= scipy.stats.binom.ppf(0.99, 1500, 0.05) / 1500
 
 
+def test_seeds_that_draw_are_paired():
+    scores = until_decided.drawn(np.random.default_rng(0), 1500, truth=0)
+    assert until_decided.false_share(scores, 0, paired=True)[0] <= scipy.stats.binom.ppf(0.99, 1500, 0.05) / 1500
+    assert until_decided.false_share(scores, 0)[0] > 0.06
+
+
 def test_equivalence_is_found_and_seldom_falsely():
     def equivalent(truth):
         scores = until_decided.like_table_1(np.random.default_rng(0), 500, [truth], 7, 40)

@@ -9,7 +9,7 @@ from harness.reporter.render.tables import Table, with_interval
 from harness.reporter.runs import Runs
 from harness.reporter.sections.section import Section
 from harness.reporter.stats.scores import Scores
-from harness.reporter.stats.sequential import SEEDS_TO_SEE_FAILURES, UNSEEN_LEVEL, narrowest
+from harness.reporter.stats.sequential import SEEDS_TO_SEE_FAILURES, UNSEEN_LEVEL, narrowest, seeds_to_trust
 from harness.reporter.stats.significance import LEVEL
 from harness.store.records import Manifest, SequentialPlan
 
@@ -49,10 +49,10 @@ def about_the_plan(plan: SequentialPlan, tasks: int) -> Iterator[str]:
             f"their results shaped it, the chance of a false verdict can be over {LEVEL:.0%}. --first-seed "
             f"{plan.unseen_seed} starts after them."
         )
-    if narrowest(tasks, plan.schedule[-1]) >= plan.margin:
+    if tasks and narrowest(plan.comparisons, tasks, plan.schedule[-1]) >= plan.margin:
         yield (
             f"No scores could show equivalence within {plan.margin:g} with {plan.schedule[-1]} seeds, which can miss a "
-            f"rare failure. A wider --margin could, or --max-seeds {SEEDS_TO_SEE_FAILURES}."
+            f"rare failure. A wider --margin could, or --max-seeds {seeds_to_trust(plan.comparisons)}."
         )
 
 
@@ -85,25 +85,34 @@ def methods(manifest: Manifest, plan: SequentialPlan, *, by_seed: bool) -> Itera
         f"{', '.join(others)}{' and ' * bool(others)}{last} seeds. Of a family-wise level of {LEVEL:.0%}, "
         f"{UNSEEN_LEVEL:.0%} was reserved for outcomes not yet observed, and the rest was "
         f"{f'divided equally among the {plan.comparisons} comparisons and ' * (plan.comparisons > 1)}spent over the "
-        "looks in proportion to the seeds (Lan and DeMets, 1983)."
+        "looks in proportion to the seeds (Lan and DeMets, 1983), for two-sided levels of "
+        f"{', '.join(f'{level:.2g}' for level in plan.levels)}."
     )
-    unit = "of each seed's mean over the environments" if by_seed else "stratified by environment"
+    kind = "Welch's, stratified by environment"
+    if by_seed:
+        kind = "the paired t interval of each seed's mean over the environments"
     yield (
-        f"At each look, the interval on the difference in mean normalized score was Welch's, {unit}, and widened "
+        f"At each look, the interval on the difference in mean normalized score was {kind}, and widened "
         "where necessary for the variance pooled over variants, for skewness and, with under "
-        f"{SEEDS_TO_SEE_FAILURES} seeds, for failures or breakthroughs not yet observed. A variant was stopped as "
+        f"{seeds_to_trust(plan.comparisons)} seeds, for failures or breakthroughs not yet observed. A variant was stopped as "
         f"better or worse once its interval excluded 0, and as equivalent once it lay within ±{plan.margin:g}."
     )
-    if len(manifest.envs) > 1 and not by_seed and plan.schedule[-1] > SEEDS_TO_SEE_FAILURES:
+    if (
+        len(manifest.envs) > 1
+        and not by_seed
+        and max(plan.schedule[: len(manifest.looks)], default=0) > SEEDS_TO_SEE_FAILURES
+    ):
         yield (
-            f"Beyond {SEEDS_TO_SEE_FAILURES}, seeds were allocated to environments in proportion to their pooled "
+            f"Beyond {SEEDS_TO_SEE_FAILURES}, seeds were allocated to environments in proportion to their "
             f"standard deviations, with at least half the scheduled number and at most {last}; environments had equal "
             "weight in every aggregate."
         )
-    if plan.comparisons > 1:
+    if plan.comparisons > 1 and len(manifest.looks) > 1 and not by_seed:
         yield "The baseline had more seeds, by the square root of the number of open comparisons, up to the cap."
     if plan.frozen:
         yield "The anchors were frozen at the first look."
-    made = f"after {plan.seen} of its runs had been made" if plan.seen else "before any of its runs"
+    if plan.dropped:
+        yield f"No run of the first look beat a random policy on {', '.join(plan.dropped)}, which was left out."
+    made = f"after {plan.seen} runs that it could draw on had been made" if plan.seen else "before any of its runs"
     taken = len(manifest.looks)
     yield f"The design was fixed {made}, and {taken} look{' was' if taken == 1 else 's were'} taken."

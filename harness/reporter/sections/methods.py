@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from harness.registry.notation import changes, spell
+from harness.reporter.history import other_numbers_of_seeds, was_run_until_decided
 from harness.reporter.looks import plan_in_force
 from harness.reporter.render.tables import number
 from harness.reporter.runs import Runs
@@ -106,6 +107,8 @@ def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
             f"stratified by environment, at a family-wise level of {LEVEL:.0%} by {correction}'s method; intervals on "
             "differences are Welch's."
         )
+        if was_run_until_decided(runs.manifest) or other_numbers_of_seeds(runs.manifest):
+            yield "The number of seeds was chosen after some results were seen, and that level does not allow for it."
         if margin:
             yield (
                 f"A variant was declared equivalent if its interval, with the same correction, lay within ±{margin:g}."

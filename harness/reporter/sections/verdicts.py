@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from harness.registry.experiment import DEFAULT_MARGIN
-from harness.reporter.history import most_seeds, other_numbers_of_seeds
+from harness.reporter.history import most_seeds, other_numbers_of_seeds, was_run_until_decided
 from harness.reporter.looks import compared_samples, latest_comparisons, plan_in_force, verdict_text
 from harness.reporter.render.comparison_figures import forest
 from harness.reporter.render.tables import Table, decimal, with_interval
@@ -41,8 +41,8 @@ _SEQUENTIAL_CAPTION = (
     f"means over all runs. The intervals hold together, over all variants and looks, with {1 - LEVEL:.0%} confidence. "
     "A variant is equivalent if its interval is within ±{:g}. A difference that stopped a variant early tends to be "
     "overstated. A verdict can be false more often than "
-    f"{LEVEL:.0%} where one side has failures that are rarer than one run in five, or breakthroughs that the first "
-    "look did not show."
+    f"{LEVEL:.0%} where one side has runs far from its others that have not come up: failures rarer than one in five "
+    "or far below 0, a long tail, or breakthroughs."
 )
 _COLUMNS = (
     "variant change difference difference_low difference_high probability_of_improvement p p_adjusted verdict "
@@ -162,11 +162,11 @@ def about_the_design(manifest: Manifest, *, paired: bool = False) -> Iterator[st
     """Yields what is known before any run: that no result could give a verdict, or that earlier ones were seen."""
     comparisons, seeds = len(manifest.variants) - 1, most_seeds(manifest)
     if plan := plan_in_force(manifest):
-        yield from looks.about_the_plan(plan, len(manifest.envs))
+        yield from looks.about_the_plan(plan, 1 if paired else len(manifest.envs) - len(plan.dropped))
         return
-    if manifest.plan:
+    if was_run_until_decided(manifest):
         yield (
-            "These seeds were added until there were verdicts against another baseline, or on another scale. The "
+            "These seeds were added until there were verdicts, by a plan that does not cover this report. The "
             f"verdicts here take their number as fixed, so they can be false more often than {LEVEL:.0%}."
         )
     if manifest.raw or not comparisons:

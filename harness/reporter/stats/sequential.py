@@ -65,6 +65,7 @@ class Moments(NamedTuple):
     mean: Sample
     variance: Sample
     third_cumulant: Sample
+    lowest: Sample
 
     @classmethod
     def of(cls, scores: Sample) -> "Moments":
@@ -74,7 +75,7 @@ class Moments(NamedTuple):
         residuals = np.where(has_run, scores - mean[..., None], 0)
         squares = np.square(residuals)
         cubes = (squares * residuals).sum(-1) * seeds / np.maximum(seeds - 2, 1)
-        return cls(seeds, mean, squares.sum(-1) / (seeds - 1), cubes / (seeds - 1))
+        return cls(seeds, mean, squares.sum(-1) / (seeds - 1), cubes / (seeds - 1), np.fmin.reduce(scores, -1))
 
 
 class Differences(NamedTuple):
@@ -96,7 +97,7 @@ def differences(moments: Moments, level: float, is_open: Flags) -> Differences:
 
     Each of those mends one way in which Welch's is too narrow where some runs fail. `is_open` has no baseline.
     """
-    seeds, mean, variance, third_cumulant = moments
+    seeds, mean, variance, third_cumulant, _ = moments
     tasks = seeds.shape[-1]
     parts = variance / seeds / tasks**2
     error = np.sqrt(_of_both(parts)) + _ROUNDING
@@ -115,15 +116,21 @@ def differences(moments: Moments, level: float, is_open: Flags) -> Differences:
     return Differences(estimate, estimate - np.maximum(half, welch - skew), estimate + np.maximum(half, welch + skew))
 
 
+def seeds_to_trust(comparisons: int) -> int:
+    """Returns the seeds after which no variant is likely to have hidden a failure of one run in five."""
+    return max(SEEDS_TO_SEE_FAILURES, math.ceil(math.log(LEVEL / comparisons, 0.8)))
+
+
 def _unseen(moments: Moments, error: Sample) -> Sample:
     """Returns how far the truth may be from the estimate, if a kind of run has not come up yet.
 
-    That is a failure or a breakthrough, taken to be the whole scale away from the mean. At a rate that the runs miss
-    with probability q, it shifts the estimate by that rate times that distance. The normal error has the level that is
-    left: `UNSEEN_LEVEL` / q.
+    That is a failure or a breakthrough, taken to be the whole scale away from the mean, or as far as the task's
+    lowest run. At a rate that the runs miss with probability q, it shifts the estimate by that rate times that
+    distance. The normal error has the level that is left: `UNSEEN_LEVEL` / q.
     """
     seeds, reaches = moments.seeds, []
-    distance = np.where(seeds < SEEDS_TO_SEE_FAILURES, np.maximum(moments.mean, 1), 0)
+    depth = moments.mean - np.minimum(moments.lowest.min(-2, keepdims=True), 0)
+    distance = np.where(seeds < seeds_to_trust(seeds.shape[-2] - 1), np.maximum(depth, 1), 0)
     for q in UNSEEN_LEVEL ** np.array([0.25, 0.5, 0.75, 0.9, 0.99]):
         shift = ((1 - q ** (1 / (seeds * seeds.shape[-1]))) * distance).max(-1)
         reaches.append(np.maximum(shift[..., 1:], shift[..., :1]) - ndtri(UNSEEN_LEVEL / q) * error)
@@ -138,10 +145,12 @@ def next_seeds(moments: Moments, is_open: Flags, scheduled: int, cap: int) -> Co
     the square root of their number times more.
     """
     is_running = _with_baseline(is_open, is_open.any(-1))
-    std = np.sqrt(_pooled_variance(moments, is_open)) + _ROUNDING
+    # A task is as noisy as its quietest variant. If a variant's own failures bought it seeds, they would be diluted
+    # while its lucky tasks stayed lucky, and that bias does not shrink with the number of tasks.
+    variance = np.where(is_running, moments.variance, moments.variance.max(-2, keepdims=True)).min(-2, keepdims=True)
+    std = np.sqrt(variance if scheduled < cap else _pooled_variance(moments, is_open)) + _ROUNDING
     share = np.maximum(std * std.sum(-1, keepdims=True) / np.square(std).sum(-1, keepdims=True), LEAST_SHARE)
     if scheduled <= SEEDS_TO_SEE_FAILURES:
-        # More seeds would dilute the failures that were seen, and leave the lucky tasks lucky: a biased mean.
         share = np.ones_like(share)
     multiple = _with_baseline(np.ones(is_open.shape), np.sqrt(is_open.sum(-1)))
     wanted = np.ceil(np.round(scheduled * share * multiple, 3)).astype(int)
@@ -149,10 +158,16 @@ def next_seeds(moments: Moments, is_open: Flags, scheduled: int, cap: int) -> Co
     return np.where(is_running, np.minimum(np.maximum(wanted, least), cap), moments.seeds)
 
 
-def narrowest(tasks: int, seeds: int) -> float:
+def paired(scores: Sample) -> Sample:
+    """Returns each seed's mean over the tasks, less the baseline's: one task, on which the baseline scores 0."""
+    means = scores.mean(-2, keepdims=True)
+    return np.asarray(means - means[..., :1, :, :])
+
+
+def narrowest(comparisons: int, tasks: int, seeds: int) -> float:
     """Returns the least half-width that an interval can have with so many seeds: where every run ties."""
-    moments = Moments.of(np.full((2, tasks, seeds), 0.5))
-    return float(differences(moments, LEVEL, np.ones(1, bool)).high[0])
+    moments = Moments.of(np.full((comparisons + 1, tasks, seeds), 0.5))
+    return float(differences(moments, LEVEL, np.ones(comparisons, bool)).high[0])
 
 
 def _pooled_variance(moments: Moments, is_open: Flags) -> Sample:
