@@ -94,8 +94,9 @@ def methods(manifest: Manifest, plan: SequentialPlan, *, by_seed: bool) -> Itera
     yield (
         f"At each look, the interval on the difference in mean normalized score was {kind}, and widened "
         "where necessary for the variance pooled over variants, for skewness and, with under "
-        f"{seeds_to_trust(plan.comparisons)} seeds, for failures or breakthroughs not yet observed. A variant was stopped as "
-        f"better or worse once its interval excluded 0, and as equivalent once it lay within ±{plan.margin:g}."
+        f"{seeds_to_trust(plan.comparisons)} seeds, for failures or breakthroughs not yet observed. A variant was "
+        "stopped as better or worse once its interval excluded 0, and as equivalent once it lay within "
+        f"±{plan.margin:g}."
     )
     if (
         len(manifest.envs) > 1
