@@ -53,10 +53,10 @@ PAIRS = {
 # PPO's budgets are whole rollouts, since only we would learn from a part of one.
 TASKS = [
     ("PPO", "CartPole-v1", 51_200),
-    ("PPO", "Reacher-v5", 102_400),
+    ("PPO", "Reacher-v5", 204_800),
     ("PPO", "Hopper-v5", 102_400),
     ("A2C", "CartPole-v1", 100_000),
-    ("A2C", "Reacher-v5", 100_000),
+    ("A2C", "Reacher-v5", 200_000),
     ("DQN", "CartPole-v1", 50_000),
     ("SAC", "Pendulum-v1", 10_000),
 ]
