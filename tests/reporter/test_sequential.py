@@ -77,6 +77,12 @@ def test_seeds_go_where_the_noise_is_and_every_open_cell_grows():
     assert sequential.next_seeds(moments, np.array([False, False]), 20, 40).tolist() == moments.seeds.tolist()
 
 
+def test_a_variants_own_noise_buys_it_seeds_only_in_the_last_round():
+    moments = Moments.of(spread([[0.05, 0.05], [0.3, 0.05]], 20))
+    assert sequential.next_seeds(moments, OPEN, 30, 60)[1].tolist() == [30, 30]
+    assert sequential.next_seeds(moments, OPEN, 60, 60)[1].tolist() == [60, 30]
+
+
 def test_the_baseline_of_four_comparisons_has_twice_the_seeds():
     seeds = sequential.next_seeds(Moments.of(spread([[0.1]] * 5, 5)), np.ones(4, bool), 10, 40)
     assert seeds.ravel().tolist() == [20, 10, 10, 10, 10]

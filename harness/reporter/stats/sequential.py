@@ -26,7 +26,7 @@ LEAST_SHARE = 0.5
 """No task has less than this share of the scheduled seeds."""
 UNSEEN_LEVEL = 0.01
 """The part of `LEVEL` that is kept for runs of a kind that has not come up yet. The looks spend the rest."""
-_ROUNDING = 1e-9
+_MUCH_NOISIER, _ROUNDING = 2, 1e-9
 
 
 def schedule(first: int, cap: int) -> list[int]:
@@ -105,7 +105,8 @@ def differences(moments: Moments, level: float, is_open: Flags) -> Differences:
     welch, z = -stdtrit(np.maximum(freedom, 1), level / 2) * error, -ndtri(level / 2)
 
     # The runs of one variant may all have been lucky, where those of the others show how noisy the task is.
-    pooled = z * np.sqrt(_of_both(_pooled_variance(moments, is_open) / seeds / tasks**2))
+    is_pooled = _with_baseline(is_open, np.ones(is_open.shape[:-1], bool))
+    pooled = z * np.sqrt(_of_both(_pooled_variance(moments, is_pooled) / seeds / tasks**2))
 
     # A mean that saw too few failures is too high, and its variance too low (the Cornish-Fisher expansion of t).
     cumulant = (third_cumulant / seeds**2).sum(-1) / tasks**3
@@ -145,10 +146,11 @@ def next_seeds(moments: Moments, is_open: Flags, scheduled: int, cap: int) -> Co
     the square root of their number times more.
     """
     is_running = _with_baseline(is_open, is_open.any(-1))
-    # A task is as noisy as its quietest variant. If a variant's own failures bought it seeds, they would be diluted
-    # while its lucky tasks stayed lucky, and that bias does not shrink with the number of tasks.
-    variance = np.where(is_running, moments.variance, moments.variance.max(-2, keepdims=True)).min(-2, keepdims=True)
-    std = np.sqrt(variance if scheduled < cap else _pooled_variance(moments, is_open)) + _ROUNDING
+    # A variant that is far noisier than the quietest has no say. If its own failures bought it seeds, they would be
+    # diluted while its lucky tasks stayed lucky, and that bias does not shrink with the number of tasks.
+    total = np.where(is_running, moments.variance.sum(-1, keepdims=True), np.inf)
+    has_say = total <= _MUCH_NOISIER * total.min(-2, keepdims=True)
+    std = np.sqrt(_pooled_variance(moments, has_say if scheduled < cap else is_running | has_say)) + _ROUNDING
     share = np.maximum(std * std.sum(-1, keepdims=True) / np.square(std).sum(-1, keepdims=True), LEAST_SHARE)
     if scheduled <= SEEDS_TO_SEE_FAILURES:
         share = np.ones_like(share)
@@ -170,9 +172,9 @@ def narrowest(comparisons: int, tasks: int, seeds: int) -> float:
     return float(differences(moments, LEVEL, np.ones(comparisons, bool)).high[0])
 
 
-def _pooled_variance(moments: Moments, is_open: Flags) -> Sample:
-    """Returns each task's variance, pooled over the baseline and the open variants."""
-    freedom = (moments.seeds - 1) * _with_baseline(is_open, np.ones(is_open.shape[:-1], bool))
+def _pooled_variance(moments: Moments, is_pooled: Flags) -> Sample:
+    """Returns each task's variance, pooled over the variants of this column."""
+    freedom = (moments.seeds - 1) * is_pooled
     return np.asarray((freedom * moments.variance).sum(-2, keepdims=True) / freedom.sum(-2, keepdims=True))
 
 
