@@ -38,10 +38,14 @@ class Episodes:
     def doubts(self, advice: str) -> Iterator[str]:
         """Yields a note on each sign that these are not the episodes of training on the experiment's environment."""
         own_steps = {one["env"]: one["own_step"] for one in self.counted}.values()
-        if not self._is_lockstep and own_steps and min(own_steps) < 0.8 * max(own_steps):
+        # Atari's wrappers play frames of their own at each reset, so there only unequal shares are a sign.
+        is_even_atari = any(one["is_atari"] for one in self._envs) and min(own_steps, default=0) >= 0.9 * max(
+            own_steps, default=0
+        )
+        if not (self._is_lockstep or is_even_atari):
             yield (
-                "Some of its training environments took far fewer steps than others, so it seems to evaluate on one. "
-                f"Those episodes are in its score and its budget: {advice}."
+                "Some of its training environments stepped while the others stood still, so it seems to evaluate on "
+                f"one. If so, those episodes are in its score and its budget: {advice}."
             )
         abandoned = [one["length"] for one in self._events["abandoned"] if one["step"] <= self._budget]
         if len(abandoned) > len(self._envs) and sum(abandoned) > 0.01 * self._budget:

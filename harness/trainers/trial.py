@@ -32,7 +32,7 @@ from harness.training.trial import Outcome
 
 FILES, LEDGER = "files", ".ledger"
 """The folders within a trial's own that hold the trainer's files, and while it runs, its steps and episodes."""
-_WELL_SHORT, _WELL_OVER = 0.9, 1.05
+_WELL_SHORT, _WELL_OVER, _SUSPICIOUSLY_OVER = 0.9, 1.05, 1.1
 
 
 def step_limit(budget: int) -> int:
@@ -66,7 +66,7 @@ def train(
     if monitor.policy and not divergence:
         divergence = _evaluate_last(monitor, min(steps, trial.steps))
     advice = "give it {eval_env} for that" if isinstance(trainer, Command) else "use run.make_eval_env() for that"
-    for note in (*episodes.doubts(advice), *(() if divergence else _about_the_run(trainer, monitor, steps))):
+    for note in (*episodes.doubts(advice), *(() if divergence else _about_the_run(trainer, monitor, steps, advice))):
         history.note(note)
     history.timeline.append((steps, monitor.seconds))
     times, no_weights = (monitor.seconds, monitor.cpu_seconds), cast(Agent, torch.nn.Module())
@@ -122,11 +122,16 @@ def if_well_short(steps: int, budget: int) -> Iterator[str]:
         yield f"It ended after {steps / budget:.0%} of its budget, and is scored on that."
 
 
-def _about_the_run(trainer: Trainer, monitor: Monitor, steps: int) -> Iterator[str]:
+def _about_the_run(trainer: Trainer, monitor: Monitor, steps: int, advice: str) -> Iterator[str]:
     budget, every, history = monitor.trial.steps, monitor.trial.evaluation.every, monitor.history
     yield from if_well_short(steps, budget)
     if steps >= step_limit(budget):
         yield f"It ran far over its budget of {budget:,} steps, and was stopped. Only episodes within that count."
+    if steps > _SUSPICIOUSLY_OVER * budget:
+        yield (
+            f"It took over {_SUSPICIOUSLY_OVER - 1:.0%} more steps than its budget. If it evaluates on a training "
+            f"environment, those episodes are in its score, and training was cut short: {advice}."
+        )
     if monitor.policy and steps > _WELL_OVER * budget:
         yield f"Its last evaluation is of a policy that had trained for {steps / budget - 1:.0%} more than the budget."
     if monitor.policy and every and every < min(steps, budget) and len(history.evaluations) == 1:

@@ -139,6 +139,7 @@ def test_the_raw_episodes_are_recorded_though_the_script_closes_nothing(trials, 
 
 
 def test_a_value_stays_one_word(trials):
+    assert trials["plain"].provenance["command"].startswith("{python} {here}/script.py {case}")
     assert told(trials["plain"])["rest"] == ["a b; $HOME", "2"]
 
 

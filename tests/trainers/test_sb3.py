@@ -1,6 +1,9 @@
 """The real Stable-Baselines3 as a variant."""
 
 import importlib.util
+import re
+import textwrap
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -54,6 +57,25 @@ experiment = Experiment(variants=variants, envs=[%r], steps=210, seeds=1, evalua
         assert [step for step, _ in trial.evaluations] == [100, 200, 210]
         assert "n_updates" in trial.curves
         assert (trial.folder / "files/policy.pt").exists()
+
+
+@pytest.mark.matrix
+def test_the_manuals_trainer_with_normalisation_and_a_callback_runs():
+    page = (Path(__file__).parents[2] / "docs/trainers.md").read_text()
+    method = re.search(r"```python\n(def train.*?)```", page, re.S)[1].replace(
+        "seed=run.seed)\n", "seed=run.seed, n_steps=16)\n"
+    )
+    source = f"""
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+class Theirs(Trainer):
+{textwrap.indent(method, "    ")}
+experiment = study(["CartPole-v1"], a=Theirs())
+"""
+    trial = run_trials(write(source))["a"]
+    assert (trial.status, trial.steps, trial.notes, len(trial.evaluations)) == ("finished", 128, [], 1), trial.log
 
 
 @pytest.mark.matrix

@@ -81,6 +81,14 @@ def evaluates_on_it(run):
         if step % 300 == 299:
             play(other, 30)
 
+def evaluates_as_much(run):
+    envs = run.make_env(), run.make_env()
+    for turn in range(4):
+        play(envs[turn % 2], 250)
+
+def overruns(run):
+    play(run.make_env(), 1500)
+
 def own_limit(run):
     play(gym.wrappers.TimeLimit(run.make_env(), 9), run.budget)
 
@@ -102,7 +110,7 @@ def experiment_of(*cases, env="CartPole-v1"):
 """
 CASES = (
     "plain logs sync forked same_step same_step_forked pickled endless short evaluates_on_it own_limit own_env "
-    "no_function bad_policy"
+    "no_function bad_policy evaluates_as_much overruns"
 )
 
 
@@ -187,11 +195,17 @@ def test_one_that_runs_far_over_is_stopped_and_scored_on_its_budget(trials):
 
 @pytest.mark.parametrize(
     ("case", "note"),
-    [("short", "ended after 40% of its budget"), ("evaluates_on_it", "make_eval_env"), ("own_limit", "reset episodes")],
+    [
+        ("short", "ended after 40% of its budget"),
+        ("evaluates_on_it", "make_eval_env"),
+        ("own_limit", "reset episodes"),
+        ("evaluates_as_much", "stood still"),
+        ("overruns", "more steps than its budget"),
+    ],
 )
 def test_what_puts_a_score_in_doubt_is_noted(trials, case, note):
     assert trials[case].status == "finished"
-    assert [note in one for one in trials[case].notes] == [True]
+    assert note in trials[case].notes[0]
 
 
 @pytest.mark.parametrize(

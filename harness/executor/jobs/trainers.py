@@ -123,7 +123,9 @@ class TrainerJob(TrialJob):
 
     def _provenance(self) -> dict[str, Any]:
         versions = {"python": self.program.python} if self.program.python else {}
-        return provenance() | {"trainer": versions | self.program.versions}
+        config = self.trial.algorithm
+        command = {"command": " ".join(config.command.split())} if isinstance(config, Command) else {}
+        return provenance() | {"trainer": versions | self.program.versions} | command
 
 
 def _for_a_class(message: object) -> str:

@@ -128,6 +128,8 @@ def _compute(runs: Runs) -> Iterator[str]:
         gpu = ", with a GPU" * any(summary.trial["device"] != "cpu" for summary in own)
         which = "The runs that were not imported" if _has_imports(runs) else "These runs"
         yield f"{which} took {hours:.3g} CPU hours on {_listed(processors)}{gpu}, using {_listed(versions)}."
+    commands = {entry.variant: one.provenance.get("command") for entry, one in runs.summaries.items()}
+    yield from (f'{label} was the command "{command}".' for label, command in commands.items() if command)
     trainers: dict[str, list[str]] = {}
     for entry, summary in runs.summaries.items():
         for name, version in summary.provenance.get("trainer", {}).items():

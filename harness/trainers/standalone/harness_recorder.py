@@ -184,7 +184,7 @@ class Recorder(gym.Wrapper, gym.utils.RecordConstructorArgs):
         ledger.before_step()
         if self._process != os.getpid():
             self._name, self._process, self._steps = uuid.uuid4().hex[:12], os.getpid(), 0.0
-            ledger.write("began", env=self._name)
+            ledger.write("began", env=self._name, is_atari=hasattr(self.env.unwrapped, "ale"))
         _, reward, terminated, truncated, info = result = self.env.step(action)
         ledger.count(self._step_size)
         self._steps += self._step_size
