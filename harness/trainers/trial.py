@@ -57,7 +57,7 @@ def train(
     if episodes.has_diverged:
         divergence = "the environment returned a reward that is not finite"
     for episode in episodes.counted:
-        reading = Reading(*episode["reading"]) if episode["reading"] else None
+        reading = Reading._make(episode["reading"]) if episode["reading"] else None
         history.add_episode(episode["step"], episode["total_reward"], episode["length"], reading)
     if not is_recorded(trainer):
         steps = trial.steps  # until its logs are read
