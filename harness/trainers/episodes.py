@@ -28,7 +28,7 @@ class Episodes:
         placed.sort(key=lambda one: (one["step"], one["total_reward"], one["length"], str(one["reading"])))
         # The last 100 may be only some of those that ended together, so any stretch must span their whole range.
         order = sorted(range(len(placed)), key=lambda rank: (placed[rank]["step"], rank * _GOLDEN_RATIO % 1))
-        self.counted = [placed[rank] for rank in order]
+        self.counted: list[Event] = [placed[rank] for rank in order]
         """Those that ended within the budget, in the order of their ending."""
 
     @property
