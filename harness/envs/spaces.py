@@ -47,7 +47,7 @@ class Spaces:
 
     def __post_init__(self) -> None:
         # Filled now, since a compiled function that filled a cache would count as changing Python's state.
-        _ = self.choices, self.mask_size, self.image
+        _ = self.choices, self.mask_size, self.image, self._flat_box_shape
 
     @property
     def observation_size(self) -> int:
@@ -189,9 +189,16 @@ class Spaces:
     def encode(self, observation: Any, action_mask: Mask | None = None) -> Any:
         """Returns the observation as it is stored, with discrete parts one-hot. No mask allows every action."""
         if not self.mask_size:
-            return self._encode(observation)
+            is_flat = type(observation) is np.ndarray and observation.shape == self._flat_box_shape
+            return observation if is_flat else self._encode(observation)
         mask = np.ones(self.mask_size, bool) if action_mask is None else action_mask
         return np.concatenate([self._encode(observation), mask])
+
+    @functools.cached_property
+    def _flat_box_shape(self) -> tuple[int, ...] | None:
+        """The shape of observations that are stored as they come, which spares each step of most environments."""
+        space = self.observation_space
+        return space.shape if type(space) is gym.spaces.Box and len(space.shape) == 1 else None
 
     def _encode(self, observation: Any) -> Any:
         space = self.observation_space

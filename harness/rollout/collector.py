@@ -136,10 +136,11 @@ class Collector:
         actor, spaces = self.actors[number], self._spaces
         if self._native:
             return native_loop.step_natively(actor.state, row)
-        if spaces.is_forbidden(actor.env_action, actor.observation):
+        if spaces.mask_size and spaces.is_forbidden(actor.env_action, actor.observation):
             self._note(action_masks.IGNORED)
         observation, reward, terminated, truncated, info = self._restorable[number].step(actor.env_action)
-        observation = spaces.encode(observation, spaces.action_mask(self._envs[number], info, terminated, truncated))
+        mask = spaces.action_mask(self._envs[number], info, terminated, truncated) if spaces.mask_size else None
+        observation = spaces.encode(observation, mask)
         if actor.metrics:
             actor.metrics.add(info)
         outcome = actor.record(row, observation, reward, terminated, truncated)

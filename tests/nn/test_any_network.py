@@ -8,7 +8,7 @@ from quick import quick
 from support import run, task_of
 from torch import nn
 
-from harness import CEM, Conformance, Network, Reinforce
+from harness import CEM, TRPO, Conformance, Network, Reinforce
 from harness.algorithms.presets import PRESETS
 from harness.envs.known_answers import Eventful
 from harness.training.generators import global_generators
@@ -66,8 +66,10 @@ def test_batch_norm_refuses_a_batch_of_one_as_in_torch():
 @pytest.mark.parametrize("name", presets({"ppo"}))
 def test_it_conforms(name, check):
     config, steps = config_of(name)
-    is_eager = check == "compiled_equals_eager" and isinstance(config, Reinforce)  # its batches have no fixed size
-    with pytest.raises(AssertionError, match="each call of a BatchNorm1d") if is_eager else nullcontext():
+    # REINFORCE's batches have no fixed size. Each note is the only fault, with either kind of action.
+    note = {Reinforce: "each call of a BatchNorm1d", TRPO: "dropout acts in the value function only"}.get(type(config))
+    is_noted = check == "compiled_equals_eager" and note
+    with pytest.raises(AssertionError, match=rf"\A(.*{note}.*\n?)+\Z") if is_noted else nullcontext():
         Conformance(config, short_steps=steps).run(check)
 
 
