@@ -22,11 +22,14 @@ class RetentionCheck:
     def __init__(self, rollout: Rollout, note: Callable[[str], None]) -> None:
         self._rollout, self._note = rollout, note
         self._rollouts, self._next_check, self._references = 0, _FIRST_CHECK, sys.maxsize
+        self._grew = False
 
     def after_update(self) -> None:
         self._rollouts += 1
         if self._rollouts == self._next_check:
-            if self._has_grown():
+            # Once is not enough: a shorter last rollout, for one, is a new set of views.
+            had_grown, self._grew = self._grew, self._has_grown()
+            if had_grown and self._grew:
                 gc.collect()
                 if self._has_grown():
                     self._note(_NOTE)

@@ -185,7 +185,9 @@ def study(tmp_path_factory):
     envs = [Env(Arms), Env(Arms, name="free", action_masks=False)]
     config, results = TINY_PPO.replace(learning_rate=0.03, gamma=0), tmp_path_factory.mktemp("results")
     experiment = Experiment(variants={"a": config}, envs=envs, steps=512, seeds=1, evaluation=Evaluation(episodes=1))
-    frames = run_experiment(experiment, "study", results=results, mlflow=False, jobs=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(Path(__file__).parents[2])  # where trials' processes find this module
+        frames = run_experiment(experiment, "study", results=results, mlflow=False, jobs=1)
     return frames, lambda env: load_policy("study", env=env, results=results, experiment=experiment)
 
 

@@ -22,10 +22,10 @@ def presets(kind, sample, classes=object):
     return [pytest.param(name, marks=[] if name in sample else pytest.mark.matrix) for name in names]
 
 
-def greedy_return(name, env, *, changes=None, **options):
+def greedy_return(name, env, *, changes=None, notes=(), **options):
     config, steps = quick(name)
     outcome = run(config.replace(changes), env, steps, evaluation=Evaluation(episodes=20), **options)
-    assert (outcome.divergence, outcome.history.notes) == (None, [])
+    assert (outcome.divergence, outcome.history.notes) == (None, list(notes))
     return outcome.history.evaluations[-1][1]
 
 
@@ -186,4 +186,7 @@ def test_a_cnn_learns_from_a_small_image(name, image):
     "image", [spaces.Box(0, 1, (100, 50)), spaces.Box(0, 255, (32, 32), np.uint8)], ids=["table", "large"]
 )
 def test_an_mlp_flattens_a_table_or_a_large_image(image):
-    assert greedy_return("ppo", FindTheSide, changes={"network": MLP(hidden=(8,))}, image=image) == 1
+    notes = ["Its network flattens a large image, and will learn slowly. Try network=CNN()."] * (
+        image.dtype == np.uint8
+    )
+    assert greedy_return("ppo", FindTheSide, changes={"network": MLP(hidden=(8,))}, notes=notes, image=image) == 1

@@ -42,6 +42,11 @@ def test_storing_copies_gets_none():
     assert notes_of(lambda rollout: rollout.observation.clone()) == []
 
 
+@pytest.mark.parametrize("rollouts", [8, 16])
+def test_a_shorter_last_rollout_gets_none(rollouts):
+    assert run(TINY_PPO, "CartPole-v1", rollouts * TINY_PPO.horizon - 9).history.notes == []
+
+
 def test_updates_that_were_never_given_to_the_compiler_get_a_note():
     assert notes_of(lambda rollout: None, "compiled") == [NEVER_COMPILED]
 
