@@ -9,7 +9,7 @@ import torch
 from harness.rollout.columns import columns
 from harness.rollout.transitions import Rollout
 
-_FIRST_CHECK = 4
+_FIRST_CHECK = 2
 _NOTE = (
     "The algorithm stores views of its rollouts, but each rollout overwrites the one before, so all that it has stored "
     "holds the latest values. Store a `.clone()`, or use `harness.buffers.ReplayBuffer`."
