@@ -13,6 +13,7 @@ from studies import runs, wait_for, write
 from support import TINY_PPO
 
 from harness import InputError, load_results, run_experiment
+from harness.cli import tune
 from harness.executor.jobs.kinds import Event
 from harness.store.records import Anchor
 from harness.store.results import save
@@ -272,7 +273,7 @@ def test_show_gives_the_most_that_it_may_take(harness, faked):
 
 @pytest.mark.matrix
 def test_tunings_final_test_runs_until_decided(harness, faked, monkeypatch):
-    monkeypatch.setattr("harness.cli.tune.open_scheduler", faked)
+    monkeypatch.setattr(tune, "open_scheduler", faked)  # imported beforehand, or it would keep the fake
     monkeypatch.setattr("harness.reporter.sections.studies.studies", lambda records: [])
     options = "--variants poor --trials 2 --seeds 1 --until-decided --first-seed 7 --no-mlflow"
     for _ in range(2):
