@@ -16,7 +16,7 @@ from harness.executor.metric_checks import with_metrics
 from harness.registry.config import Config
 from harness.registry.dependencies.config_code import ConfigCode
 from harness.registry.dependencies.surroundings import Surroundings
-from harness.registry.descriptions import describe_variants
+from harness.registry.descriptions import describe_variants, varied_values
 from harness.registry.errors import InputError, explain, unknown
 from harness.registry.experiment import DEFAULT_MARGIN, Evaluation, Experiment
 from harness.registry.loading import ExperimentFile, files_of
@@ -134,6 +134,7 @@ def make_plan(
         extra_metrics=list(experiment.extra_metrics),
         baseline=experiment.baseline_label,
         variants=describe_variants(experiment),
+        hyperparameters=varied_values(experiment),
         published=experiment.published,
         overrides=list(overrides),
         count_wins=experiment.count_wins,

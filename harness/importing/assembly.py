@@ -107,6 +107,7 @@ def assemble(
         extra_metrics=parts[0].extra_metrics,
         baseline=parts[0].baseline,
         variants={label: "" for part in parts for label in part.variants} | parts[0].variants,
+        hyperparameters={label: own for part in parts for label, own in part.hyperparameters.items()},
         published={},
         threshold=parts[0].threshold,
         envs=[env for env in envs.values() if env.name not in columns],

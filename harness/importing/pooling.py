@@ -139,6 +139,7 @@ def relabelled(part: Manifest, labels: dict[Entry, str], notes: list[str]) -> Ma
     changes = {
         "entries": [entry.model_copy(update={"variant": labels.get(entry, entry.variant)}) for entry in part.entries],
         "variants": {name: change for label, change in part.variants.items() for name in new[label] or [label]},
+        "hyperparameters": {name: own for label, own in part.hyperparameters.items() for name in new[label]},
         "baseline": next(iter(new[part.baseline]), part.baseline),
         "notes": [*part.notes, *notes],
     }

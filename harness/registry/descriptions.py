@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from types import FunctionType
 from typing import Any
 
-from harness.registry.config import Config, classes_in, describe
+from harness.registry.config import Config, classes_in, describe, values_in_effect
 from harness.registry.experiment import Experiment
-from harness.registry.notation import said_once, spell
+from harness.registry.notation import plain_value, said_once, spell, varying_paths
 
 # Python and pydantic put these on every class.
 _GENERATED = ("model_config", "_abc_impl", "__hash__", "__annotate__", "__annotate_func__")
@@ -27,6 +27,21 @@ def describe_variants(experiment: Experiment) -> dict[str, str]:
         new = [_describe_class(kind, known) for kind in classes[label] if _is_users(kind) and kind not in known]
         texts[label] = "; ".join(filter(None, [said_once(fields), *new]))
     return texts
+
+
+def varied_values(experiment: Experiment) -> dict[str, dict[str, Any]]:
+    """Returns each label's values of the hyperparameters in which variants differ, unless they depend on the task."""
+    by_env, values = [experiment.configs_on(env) for env in experiment.envs], {}
+    for label in experiment.variants:
+        first, *others = map(_plain, {id(configs[label]): configs[label] for configs in by_env}.values())
+        values[label] = {path: value for path, value in first.items() if all(one.get(path) == value for one in others)}
+    paths = varying_paths(values.values())
+    return {label: {path: own[path] for path in paths if path in own} for label, own in values.items() if paths}
+
+
+def _plain(config: Config) -> dict[str, Any]:
+    leaves = {"algorithm": config} | values_in_effect(config)
+    return {path: plain_value(describe(value)) for path, value in leaves.items()}
 
 
 def _describe_class(kind: type[Config], known: Collection[type]) -> str:

@@ -1,7 +1,7 @@
 """Hyperparameters as text: what `--set` reads, and what reports print so that it can be typed back."""
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from harness.registry.config import concrete_subclasses
@@ -79,3 +79,33 @@ def flatten(described: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{name}.")
         elif name != "class":
             yield prefix + name, value if isinstance(value, str) else spell(value)
+
+
+def plain_values(described: dict[str, Any], path: str = "") -> dict[str, Any]:
+    """Returns a described config by dotted paths, as the cells of a frame. Its own class is under `algorithm`."""
+    values = {path or "algorithm": described["class"]}
+    for name, value in described.items():
+        inner = f"{path}.{name}" if path else name
+        if isinstance(value, dict):
+            values |= plain_values(value, inner)
+        elif name != "class":
+            values[inner] = plain_value(value)
+    return values
+
+
+def plain_value(described: Any) -> Any:
+    """Returns a number, a bool or text as it is, a config as its class, and anything else as it is typed."""
+    if isinstance(described, dict):
+        return described["class"]
+    return described if isinstance(described, int | float | str) else spell(described)
+
+
+def varying_paths(configs: Collection[Mapping[str, Any]]) -> list[str]:
+    """Returns the paths with several plain values. Lacking a field is a value only among configs of one class."""
+    found = []
+    for path in dict.fromkeys(path for config in configs for path in config):
+        parent = path.rpartition(".")[0] or "algorithm"
+        classes = {config.get(parent) for config in configs if path in config}
+        if len({config.get(path) for config in configs if path in config or config.get(parent) in classes}) > 1:
+            found.append(path)
+    return found

@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
+from harness.reporter.hyperparameters import Hyperparameters
 from harness.reporter.render import tables
 from harness.reporter.render.comparison_figures import profiles
 from harness.reporter.render.drawing import MAX_VARIANTS, Images
@@ -23,6 +24,7 @@ from harness.reporter.sections import (
     other_scores,
     raw_scores,
     robustness,
+    sensitivity,
     speed_up,
     studies,
     verdicts,
@@ -47,6 +49,7 @@ _STEMS = (
     other_scores.THRESHOLD_STEM,
     *speed_up.STEMS,
     robustness.STEM,
+    sensitivity.STEM,
     wins.STEM,
     METRICS_STEM,
     by_environment.STEM,
@@ -72,6 +75,7 @@ class Report:
     """These sections go into the files, and are too long for a terminal."""
     methods: str
     folder: Path
+    hyperparameters: Hyperparameters
     metrics: Metrics | None = None
 
     @property
@@ -110,6 +114,8 @@ def build_report(results: Results, runs: Runs) -> Report:
     (sections if len(manifest.envs) <= _ENVS_OF_RUNS_IN_TERMINAL else details).append(each_run.each_run(scores))
     compared, by_env = verdicts.verdicts(runs, scores), by_environment.by_environment(manifest, scores)
     (sections if 1 < len(manifest.envs) <= _ENVS_OF_DIFFERENCES_IN_TERMINAL else details).insert(0, by_env)
+    varied = Hyperparameters.of(runs)
+    sections.insert(0, sensitivity.sensitivity(varied.grid, scores))
     details.insert(0, looks.looks(manifest))
     if manifest.raw:
         sections, details = [raw_scores.differences(scores, manifest.baseline, manifest.sign), *sections], []
@@ -138,6 +144,7 @@ def build_report(results: Results, runs: Runs) -> Report:
         [*filter(None, details), *(measured if manifest.studies else [])],
         methods(runs, scores),
         results.folder / manifest.name,
+        varied,
         metrics,
     )
 

@@ -252,6 +252,8 @@ class Manifest(Record):
     baseline: str
     variants: dict[str, str]
     """For each label, how it differs from the baseline."""
+    hyperparameters: Annotated[dict[str, dict[str, Any]], _IF_ANY] = {}
+    """For each label, its values of the hyperparameters in which variants differ, by dotted path."""
     published: dict[str, float]
     overrides: list[str] = []
     """What `--set` changed in every variant."""

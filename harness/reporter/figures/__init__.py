@@ -1,0 +1,1 @@
+"""Figures: the calls on results, the drawing behind them, and the files that a report keeps."""
