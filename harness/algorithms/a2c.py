@@ -148,6 +148,8 @@ class A2C(Algorithm, GradientMethod):
         step_on_episodes = GradientAccumulator(run, optimizer, lambda batch: self.losses(agent, average.network, batch))
 
         def update(rollout: Rollout) -> Tensor:
+            if self.scale_rewards:
+                rollout = rollout._replace(reward=scaler.scale * rollout.reward)
             with evaluation_mode(agent):
                 batch = self.prepare(agent, rollout)
             terms = self.actors if self.sum_over_steps else len(batch.weight)
@@ -168,7 +170,7 @@ class A2C(Algorithm, GradientMethod):
             rollouts = run.episodes(agent.sampling(), self.actors)
         for rollout in rollouts:
             if self.scale_rewards:
-                rollout.reward.copy_(scaler(rollout))
+                scaler.update(rollout)
             if self.anneal_learning_rate:
                 optimizer.set_rate(self.learning_rate * run.remaining)
             run.log(gradient_norm=update(rollout))

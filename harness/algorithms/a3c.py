@@ -64,6 +64,8 @@ class A3C(Asynchronous):
         step_on_episode = GradientAccumulator(worker, replica, lambda batch: self.losses(local, batch))
 
         def update(rollout: Rollout) -> Tensor:
+            if self.scale_rewards:
+                rollout = rollout._replace(reward=scaler.scale * rollout.reward)
             with evaluation_mode(local):
                 batch = self.prepare(local, rollout)
             norm = replica.minimize(self.losses(local, batch).sum()) if self.t_max else step_on_episode(batch)
@@ -77,7 +79,7 @@ class A3C(Asynchronous):
             rollouts = worker.episodes(local.sampling())
         for rollout in rollouts:
             if self.scale_rewards:
-                rollout.reward.copy_(scaler(rollout))
+                scaler.update(rollout)
             replica.anneal()
             worker.log(gradient_norm=update(rollout))
             worker.updated()

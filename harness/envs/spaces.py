@@ -47,7 +47,7 @@ class Spaces:
 
     def __post_init__(self) -> None:
         # Filled now, since a compiled function that filled a cache would count as changing Python's state.
-        _ = self.choices, self.mask_size, self.image, self._flat_box_shape
+        _ = self.choices, self.mask_size, self.image, self._flat_box_shape, self._first_choice, self._is_stored_as_taken
 
     @property
     def observation_size(self) -> int:
@@ -215,11 +215,22 @@ class Spaces:
         check_shapes(space, observation)
         return gym.spaces.flatten(space, observation)
 
+    @functools.cached_property
+    def _first_choice(self) -> int | None:
+        return int(self.action_space.start) if isinstance(self.action_space, gym.spaces.Discrete) else None
+
+    @functools.cached_property
+    def _is_stored_as_taken(self) -> bool:
+        space = self.action_space
+        return isinstance(space, gym.spaces.Box) and space.dtype == np.float32 and len(space.shape) == 1
+
     def decode(self, action: Floats) -> Any:
         """Returns a stored action as the environment takes it."""
-        space = self.action_space
-        if isinstance(space, gym.spaces.Discrete):
-            return int(action[0]) + int(space.start)
+        if self._first_choice is not None:
+            return int(action[0]) + self._first_choice
+        if self._is_stored_as_taken:
+            return action.astype(np.float32).ravel()
+        space: Any = self.action_space
         decoded = action.astype(space.dtype).reshape(space.shape)
         if isinstance(space, gym.spaces.MultiDiscrete):
             return decoded + space.start

@@ -1,5 +1,6 @@
 """Reward scaling, as Engstrom et al. (2020) describe it."""
 
+import operator
 from math import sqrt
 from typing import Any
 
@@ -22,11 +23,14 @@ class RewardScaler:
         self._moments = np.array([1e-2, 0.0, 1.0])
         self.scale = torch.ones(())
         self._scale = self.scale.numpy()
+        self._columns: tuple[Tensor | None, ...] = (None,) * 3
 
     def update(self, rollout: Rollout) -> None:
         """Takes the rollout's rewards into the statistics, and sets `scale`."""
-        columns = rollout.reward.numpy(), rollout.terminated.numpy(), rollout.truncated.numpy()
-        self._scale[()] = _observe(*columns, self._running, self._moments, self._gamma)
+        columns = rollout.reward, rollout.terminated, rollout.truncated
+        if not all(map(operator.is_, columns, self._columns)):  # making arrays takes longer than a few steps do
+            self._columns, self._arrays = columns, [column.numpy() for column in columns]
+        self._scale[()] = _observe(*self._arrays, self._running, self._moments, self._gamma)
 
     def __call__(self, rollout: Rollout) -> Tensor:
         """Updates the statistics, and returns the rollout's rewards, scaled."""

@@ -40,6 +40,7 @@ class Actor:
         self._episode = np.zeros(3)
         self.metrics = EpisodeMetrics(metrics) if metrics else None
         self._behaviour = inference.behaviour if isinstance(inference.behaviour, Behaviour) else None
+        self._kernels = native_loop.load_kernels()
         self._new_state()
 
     def _new_state(self) -> None:
@@ -83,26 +84,30 @@ class Actor:
         if self._behaviour and self._behaviour.settings.data_ptr() != self._settings_address:
             self._new_state()  # an optimiser has taken them, say
 
+    def present(self) -> None:
+        """Fills its place in the inference's inputs."""
+        self._kernels.present(self.state)
+
     def decide(self, row: int) -> int:
         """Chooses an action with an inference of its own. It returns the native loop's outcome, as the next two do."""
         if entry_point := self._inference.entry_point():
-            return native_loop.decide(self.state, row, *entry_point)
-        native_loop.present(self.state)
+            return self._kernels.decide(self.state, row, *entry_point)
+        self.present()
         self._inference()
         return self.accept(row)
 
     def accept(self, row: int) -> int:
         """Takes the action from the inference's outputs."""
         if not (self._behaviour and self._inference.has_python_rule):
-            return native_loop.accept(self.state, row)
+            return self._kernels.accept(self.state, row)
         if not np.isfinite(output := self._arrays[3]).all():
             return native_loop.BAD_OUTPUT
         self._columns[7][row] = self._behaviour.rule(output, self._settings, self.rng, self._columns[1][row])
-        return native_loop.fit_action(self.state, row)
+        return self._kernels.fit_action(self.state, row)
 
     def record(self, row: int, next_observation: Any, reward: float, terminated: bool, truncated: bool) -> int:
-        self._next_observation[:] = next_observation
-        return native_loop.record(self.state, row, reward, terminated, truncated)
+        self._next_observation[...] = next_observation
+        return self._kernels.record(self.state, row, reward, terminated, truncated)
 
     def episode(self, end: int, row: int, outcome: int) -> Episode:
         """Returns the episode that the step in this row has ended, or raises the fault that has."""

@@ -53,7 +53,7 @@ class Collector:
         streams: Sequence[Stream],
         note: Callable[[str], None],
     ) -> None:
-        self._note = note
+        self._note, self._kernels = note, native_loop.load_kernels()
         self.rollout, self._spaces, self._native, self._inference = rollout, task.spaces, native, inference
         with ExitStack() as opened:
             self._envs = [opened.enter_context(replace(task, actor=stream.number).make()) for stream in streams]
@@ -85,7 +85,8 @@ class Collector:
             return horizon * actors, self._collect_in_step(horizon)
         for number in range(actors):
             row = start = first_row + number * horizon
-            while row < start + horizon and (episode := self.play(number, row, start + horizon)):
+            stop = start + horizon
+            while row < stop and (episode := self.play(number, row, stop)):
                 row = episode.end
                 episodes.append(episode._replace(end=(row - start - 1) * actors + number + 1))
         return horizon * actors, episodes
@@ -97,7 +98,7 @@ class Collector:
         while row < stop and outcome == GOING_ON:
             heartbeat.beat()
             if self._native and (entry_point := self._inference.entry_point()):
-                row, outcome = native_loop.play(actor.state, row, stop, *entry_point)
+                row, outcome = self._kernels.play(actor.state, row, stop, *entry_point)
             else:
                 row, outcome = row + 1, actor.decide(row) or self._step(number, row)
         if outcome == GOING_ON:
@@ -122,7 +123,7 @@ class Collector:
             actor.start_sequence()
         for step in range(horizon):
             for actor in self.actors:
-                native_loop.present(actor.state)
+                actor.present()
             self._inference()
             for number, actor in enumerate(self.actors):
                 heartbeat.beat()
@@ -135,7 +136,7 @@ class Collector:
     def _step(self, number: int, row: int) -> int:
         actor, spaces = self.actors[number], self._spaces
         if self._native:
-            return native_loop.step_natively(actor.state, row)
+            return self._kernels.step_natively(actor.state, row)
         if spaces.mask_size and spaces.is_forbidden(actor.env_action, actor.observation):
             self._note(action_masks.IGNORED)
         observation, reward, terminated, truncated, info = self._restorable[number].step(actor.env_action)

@@ -75,13 +75,13 @@ class Inference:
                     self._run_policy(function)
 
         self._act = compile(act)
+        self.entry_point: Callable[[], tuple[int, int] | None] = (
+            self._act.entry_point if isinstance(self._act, Program) and not self.has_python_rule else lambda: None
+        )
+        """Returns the addresses by which the native loop may call the build for now, if it may."""
 
     def __call__(self) -> None:
         self._act()
-
-    def entry_point(self) -> tuple[int, int] | None:
-        """Returns the addresses by which the native loop may call the build for now, if it may."""
-        return self._act.entry_point() if isinstance(self._act, Program) and not self.has_python_rule else None
 
     def arrays(self, slot: int) -> tuple[Any, ...]:
         """Returns the inputs and outputs for one place in the batch, as the native loop takes them."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast, get_args
 
 import numba
 import numpy as np
@@ -63,11 +63,25 @@ def new_state(rule: Any, step: Any, **fields: Any) -> State:
     return state
 
 
-def load_kernels() -> None:
-    """Compiles the loop, or loads it from numba's cache, ahead of its first use."""
+class Kernels(NamedTuple):
+    """This file's functions without numba's dispatch, which takes longer to type a `State` than a step takes."""
+
+    present: Callable[[State], None]
+    accept: Callable[[State, int], int]
+    fit_action: Callable[[State, int], int]
+    decide: Callable[[State, int, int, int], int]
+    record: Callable[[State, int, float, bool, bool], int]
+    step_natively: Callable[[State, int], int]
+    play: Callable[[State, int, int, int, int], tuple[int, int]]
+
+
+@functools.cache
+def load_kernels() -> Kernels:
+    """Compiles the loop, or loads it from numba's cache."""
     _constructor()
-    for function, integers in ((present, 0), (accept, 1), (decide, 3), (step_natively, 1), (play, 4)):
-        cast(Any, function).compile((_STATE, *[_types.int64] * integers))
+    numba_types = {State: _STATE, int: _types.int64, float: _types.float64, bool: _types.boolean}
+    signatures = {name: get_args(kind)[0] for name, kind in Kernels.__annotations__.items()}
+    return Kernels._make(globals()[name].compile(tuple(map(numba_types.get, one))) for name, one in signatures.items())
 
 
 @functools.cache

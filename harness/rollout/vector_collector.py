@@ -7,7 +7,6 @@ from harness.envs import action_masks
 from harness.envs.task import Task
 from harness.envs.vector import FirstSubEnv, Observed
 from harness.process import heartbeat
-from harness.rollout import native_loop
 from harness.rollout.actor import Actor
 from harness.rollout.collector import Stream
 from harness.rollout.inference import Inference, empty_rollout
@@ -69,7 +68,7 @@ class VectorCollector:
     def _actions(self, rows: list[int]) -> list[Any]:
         heartbeat.beat()
         for actor in self._actors:
-            native_loop.present(actor.state)
+            actor.present()
         self._inference()
         for actor, row in zip(self._actors, rows, strict=True):
             if outcome := actor.accept(row):

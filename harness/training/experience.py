@@ -34,18 +34,20 @@ class Experience:
         count, context = self._count, self._context
         horizon = count.fitted(horizon, actors)
         collector = self._collector(behaviour, horizon * actors, actors, processes=processes)
-        rollout, boundaries = collector.rollout, collector.rollout.cut.numpy()
+        rollout = collector.rollout
+        last_steps = rollout.cut.numpy()[horizon - 1 :: horizon]
         retention = RetentionCheck(rollout, context.history.note)
         while (left := count.left()) > 0:
             if left < horizon * actors and (last := count.fitted(horizon, actors)) < horizon:
                 horizon, rollout = last, rollout.head(last * actors)
+                last_steps = rollout.cut.numpy()[horizon - 1 :: horizon]
             count.begin_rollout()
             steps, episodes = collector.collect(horizon)
             for episode in episodes:
                 context.history.add_episode(
                     count.steps + episode.end, episode.total_reward, episode.length, episode.metrics
                 )
-            boundaries[horizon - 1 :: horizon] = 1
+            last_steps.fill(1)
             count.add(steps)
             count.before_update()
             context.before_learning(rollout)

@@ -62,8 +62,11 @@ class History:
         position = step * _DIAGNOSTIC_BINS // self._budget
         for name, given in values.items():
             if math.isfinite(value := given.item() if isinstance(given, Tensor) else float(given)):
-                cell = self._diagnostics.setdefault(name, {}).setdefault(position, [0, 0.0, 0])
-                cell[:] = step, cell[1] + value, cell[2] + 1
+                try:
+                    cell = self._diagnostics[name][position]
+                except KeyError:
+                    cell = self._diagnostics.setdefault(name, {})[position] = [0, 0.0, 0]
+                cell[0], cell[1], cell[2] = step, cell[1] + value, cell[2] + 1
 
     def add_measurement(self, title: str, row: dict[str, str | SupportsFloat]) -> None:
         if len(row) < 2 or {"variant", "env", "seed"} & row.keys():

@@ -61,10 +61,12 @@ class Progress(StepCount):
         self._next_report, self._next_evaluation = 0, self._plan.every or self.budget
 
     def before_update(self) -> None:
-        self._evaluate_before(self.steps)
+        if self._next_evaluation < self.steps:
+            self._evaluate_before(self.steps)
 
     def after_update(self) -> None:
-        self.reach(self.steps)
+        if self.steps >= self._next_report or self.steps >= self._next_evaluation:
+            self.reach(self.steps)
         self.checkpoint()
 
     @property

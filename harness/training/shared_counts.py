@@ -28,15 +28,15 @@ class SharedStepCount(StepCount):
 
     def __init__(self, budget: int, counter: SharedCounter, worker: int) -> None:
         super().__init__(budget)
-        self._counter, self._worker = counter, worker
+        self._cells, self._worker = counter.cells, worker
 
     def left(self) -> int:
-        self.steps = self._counter.total
-        return super().left()
+        self.steps = sum(self._cells)
+        return self.budget - self.steps
 
     def fitted(self, horizon: int, actors: int) -> int:
         return horizon  # a shorter one would mean another build for each worker
 
     def add(self, steps: int) -> None:
-        self._counter.cells[self._worker] += steps
-        self.steps = self._counter.total
+        self._cells[self._worker] += steps
+        self.steps = sum(self._cells)
