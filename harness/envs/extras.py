@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import re
+import warnings
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -17,6 +18,9 @@ _EXTRAS = {
     rf"ALE/.*|.*NoFrameskip-v\d|({'|'.join(ATARI_GAMES)})(Deterministic|-ram)?(-v\d)?": ("atari", ("ale_py", "cv2")),
     r"MiniWorld-.*": ("pixels", ("miniworld",)),
     r"(CarRacing|LunarLander|BipedalWalker).*": ("pixels", ("Box2D", "pygame")),
+    r"MinAtar/.*": ("minatar", ("minatar",)),
+    r"dm_control/.*": ("dm-control", ("shimmy", "dm_control")),
+    r"(MiniGrid|BabyAI)-.*": ("minigrid", ("minigrid",)),
 }
 # With no screen, and with none of Mesa's threads, for which a forked worker would wait for ever.
 _DRAWING = {"PYGLET_HEADLESS": "true", "LP_NUM_THREADS": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
@@ -29,12 +33,20 @@ def load_extra(env_id: str) -> None:
                 raise InputError(f"{env_id} needs the extra `{extra}`: pip install 'rl-harness[{extra}]'")
             os.environ.update(_DRAWING | dict(os.environ))
             try:
-                importlib.import_module(modules[0])
+                _register(modules[0])
             except Exception as error:
                 hint = " It draws with Mesa: apt install libegl1 libglu1-mesa libgl1-mesa-dri" * (
                     "miniworld" in modules
                 )
                 raise InputError(f"Cannot import {modules[0]} for {env_id}: {str(error).rstrip('.')}.{hint}") from None
+
+
+def _register(module: str) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="glfw")  # dm_control looks for a screen, and does without
+        importlib.import_module(module)
+    if module == "minatar" and not any(spec.namespace == "MinAtar" for spec in gym.registry.values()):
+        importlib.import_module("minatar.gym").register_envs()
 
 
 class _OwnWalls(gym.Wrapper[Any, Any, Any, Any]):

@@ -34,7 +34,8 @@ from harness.registry.metrics import Recorded
 from harness.registry.settings import stall_seconds
 
 _SIMULATORS = {"mujoco", "Box2D", "ale_py", "pybullet", "dm_control"}
-_OPEN_MANY_TIMES = ("gymnasium.", "ale_py.", "miniworld.", "harness.")
+_ADAPTED = {"shimmy.dm_control_compatibility": {"dm_control", "mujoco"}}
+_OPEN_MANY_TIMES = ("gymnasium.", "ale_py.", "miniworld.", "minatar.", "harness.")
 _SECONDS_TO_OPEN_AGAIN = 10
 
 
@@ -238,7 +239,7 @@ def _packages(layers: list[Any]) -> list[str]:
     packages = set()
     for module in {kind.__module__ for layer in layers for kind in type(layer).__mro__}:
         if not is_users(module):
-            packages.add(module.partition(".")[0])
+            packages |= {module.partition(".")[0], *_ADAPTED.get(module, ())}
             imported = vars(sys.modules[module]).values()
             packages |= _SIMULATORS & {value.__name__ for value in imported if isinstance(value, ModuleType)}
     return sorted(packages - sys.stdlib_module_names - {"harness"})

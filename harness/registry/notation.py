@@ -31,6 +31,10 @@ def _evaluate(node: ast.expr) -> Any:
             if name not in classes:
                 raise unknown("class", name, classes)
             return classes[name](*map(_evaluate, unnamed), **{str(one.arg): _evaluate(one.value) for one in keywords})
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method), args=[], keywords=keywords):
+            own = vars(classes[name]) if name in classes else {}
+            if isinstance(own.get(method), classmethod) and not method.startswith("_"):  # such as CNN.small()
+                return getattr(classes[name], method)(**{str(one.arg): _evaluate(one.value) for one in keywords})
         case ast.Name(id=name):
             return classes[name]() if name in classes else _WORDS.get(name.lower(), name)
         case ast.Tuple(elts=items) | ast.List(elts=items):

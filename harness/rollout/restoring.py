@@ -12,6 +12,7 @@ from harness.process import heartbeat
 from harness.snapshots.encoding import checksum
 from harness.snapshots.loading import load
 from harness.snapshots.originals import Originals
+from harness.snapshots.parts import generator_state, set_generator_state
 from harness.snapshots.saving import Node, save
 
 
@@ -32,7 +33,7 @@ class RestorableEnv:
         self._is_whole = False
 
     def reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
-        self._start = {"seed": seed} if seed is not None else {"generator": self._env.np_random.bit_generator.state}
+        self._start = {"seed": seed} if seed is not None else {"generator": generator_state(self._env.np_random)}
         if self._has_emulator and seed is None:
             self._start["emulator"] = self._env.get_wrapper_attr("saved_emulator")
         del self._actions[:]
@@ -63,7 +64,7 @@ class RestorableEnv:
         """Plays the episode and restores the attributes. Returns the encoded observation and the return it led to."""
         env, spaces, start = self._env, self._spaces, state["start"]
         if "generator" in start:
-            env.np_random.bit_generator.state = start["generator"]
+            set_generator_state(env.np_random, start["generator"])
         if "emulator" in start:
             env.set_wrapper_attr("saved_emulator", start["emulator"])
         (observation, info), total = self.reset(start.get("seed")), 0.0

@@ -21,7 +21,8 @@ from harness.snapshots.encoding import SCALARS, Pieces
 from harness.snapshots.memory import has_block
 
 GENERATORS = (np.random.Generator, np.random.RandomState, torch.Generator, random.Random)
-_OPEN_PACKAGES = ("harness.", "gymnasium.wrappers.", "gymnasium.spaces.")
+# MinAtar's games draw from a generator of their own, so playing an episode again would not restore them.
+_OPEN_PACKAGES = ("harness.", "gymnasium.wrappers.", "gymnasium.spaces.", "minatar.")
 
 
 class Parts(NamedTuple):

@@ -8,8 +8,10 @@ from typing import cast
 import torch
 
 from harness.envs.native import agrees, native_step
+from harness.envs.spaces import Spaces
 from harness.envs.task import Task
 from harness.envs.wrapper_statistics import WrapperStatistics
+from harness.registry.config import Config
 from harness.registry.trial import Trial
 from harness.rollout.policy import evaluation_mode
 from harness.rollout.transitions import DivergedError
@@ -22,6 +24,7 @@ from harness.training.history import History
 from harness.training.progress import Progress
 from harness.training.run import Run
 
+_SMALLEST_GRID = 5
 NEVER_COMPILED = (
     "Its updates ran in plain torch, which on small networks is ten or more times slower, because `train` gives no "
     "function to `run.compile`."
@@ -109,6 +112,13 @@ def _has_only_dense_layers(agent: Agent) -> bool:
     return {torch.nn.Flatten, torch.nn.Linear} <= kinds and not {torch.nn.Conv2d, torch.nn.MultiheadAttention} & kinds
 
 
+def _flattens_a_grid(algorithm: Config, spaces: Spaces) -> bool:
+    """Whether an `MLP` is given a small image of several channels. With one, it may well be a table."""
+    grids = (part.shape for part in spaces.parts if part.is_image and not spaces.image)
+    is_grid = any(channels > 1 and min(sides) >= _SMALLEST_GRID for channels, *sides in grids)
+    return is_grid and getattr(getattr(algorithm, "network", None), "flatten", False)
+
+
 def new_context(trial: Trial, task: Task) -> Context:
     """Builds the trial's agent, and returns the context that holds it."""
     with global_generators(trial.seed, "weights"):
@@ -119,6 +129,8 @@ def new_context(trial: Trial, task: Task) -> Context:
     history, native = History(trial.steps), native_step(task)
     if task.spaces.image and _has_only_dense_layers(agent):
         history.note("Its network flattens a large image, and will learn slowly. Try network=CNN().")
+    if _flattens_a_grid(trial.algorithm, task.spaces):
+        history.note("Its network flattens a small image, on which papers use convolutions. Try network=CNN.small().")
     if native and not agrees(native, task):
         history.note(f"The native step of {task.spec.id} differs from Gymnasium's, so Gymnasium's was used.")
         native = None

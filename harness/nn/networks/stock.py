@@ -181,6 +181,11 @@ class CNN(StockNetwork):
     hidden: tuple[Count, ...] = (256,)
     activation: Activation = "relu"
 
+    @classmethod
+    def small(cls, **fields: Any) -> Self:
+        """Returns the network of Young and Tian (2019) for small images: 16 filters of 3 by 3, and 128 units."""
+        return cls(**{"convolutions": ((16, 3, 1),), "hidden": (128,), **fields})
+
     def build(self, shape: Any) -> nn.Module:
         inputs = self._flat_size(shape)
         if isinstance(shape, dict):
@@ -203,7 +208,10 @@ class CNN(StockNetwork):
         for channels, size, stride in self.convolutions:  # noqa: B007 (the last is the one wanted)
             height, width = ((side - size) // stride + 1 for side in (height, width))
             if min(height, width) < 1:
-                raise InputError(f"an image of {image} is too small for the convolutions {self.convolutions}.")
+                raise InputError(
+                    f"an image of {image} is too small for the convolutions {self.convolutions}."
+                    + " Try network=CNN.small()." * (min(image[1:]) >= 3)
+                )
         return channels * height * width
 
     def _convolutions(self, shape: tuple[int, ...]) -> list[nn.Module]:

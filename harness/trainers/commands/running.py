@@ -60,7 +60,7 @@ def env_module(task: Task) -> tuple[str, tuple[str, ...]]:
     if task.module and is_users(task.module):
         file = Path(str(sys.modules[task.module.partition(".")[0]].__file__))
         return task.module, (str(file.parents[file.stem == "__init__"]),)
-    creator = getattr(task.spec.entry_point, "__module__", None)
+    creator = getattr(getattr(task.spec.entry_point, "func", task.spec.entry_point), "__module__", None)
     return task.module or ("gymnasium" if is_users(creator) else str(creator).partition(".")[0]), ()
 
 

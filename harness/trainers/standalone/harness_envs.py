@@ -33,6 +33,8 @@ def _registration() -> EnvSpec | None:
         _note("It ran in another virtual environment, which saw nothing that the experiment's file changes or patches.")
     sys.path += _ORDER["path"]
     importlib.import_module(_ORDER["module"])
+    if _ORDER["module"] == "minatar" and _ORDER["id"] not in gym.registry:  # importing it registers nothing
+        importlib.import_module("minatar.gym").register_envs()
     spec, options = gym.spec(_ORDER["id"]), ast.literal_eval(_ORDER["options"])
     limit = options.pop("max_episode_steps", spec.max_episode_steps)
     return dataclasses.replace(
