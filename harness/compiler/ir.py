@@ -60,6 +60,9 @@ class View:
         return replace(self, shape=tuple(shape[axis] for axis in kept), strides=tuple(strides[axis] for axis in kept))
 
 
+Operation = Literal["add", "copy", "relu", "relu_backward"]
+
+
 @dataclass(frozen=True)
 class Loop:
     """One line of C++ for each element. `{0}`, `{1}` ... in it stand for the inputs' elements."""
@@ -72,6 +75,8 @@ class Loop:
     line: str
     out: View
     inputs: tuple[View, ...]
+    operation: Operation | None = None
+    """What a map of float32 does, if a product could do that in its place."""
 
     @property
     def outs(self) -> tuple[View, ...]:
@@ -80,7 +85,7 @@ class Loop:
 
 @dataclass(frozen=True)
 class Call:
-    """One C++ statement, such as a matrix product. `{0}`, `{1}` ... in it stand for the addresses of its views.
+    """One C++ statement, such as a random draw. `{0}`, `{1}` ... in it stand for the addresses of its views.
 
     The outputs come first. One without outputs is a check, which is kept for the error that it may report.
     """
@@ -90,4 +95,45 @@ class Call:
     inputs: tuple[View, ...] = ()
 
 
-Statement = Loop | Call
+@dataclass(frozen=True)
+class Product:
+    """`out = epilogue(left @ right)`, for matrices of float32."""
+
+    out: View
+    left: View
+    right: View
+    is_sparse: bool
+    """Whether much of `left` is likely to be zero."""
+    epilogue: Literal["Bias", "BiasRelu", "ReluBackward"] | None = None
+    operand: View | None = None
+    """The epilogue's bias, or the ReLU's output."""
+
+    @property
+    def outs(self) -> tuple[View, ...]:
+        return (self.out,)
+
+    @property
+    def inputs(self) -> tuple[View, ...]:
+        return self.left, self.right, *([self.operand] if self.operand else [])
+
+    @property
+    def takes_epilogue(self) -> bool:
+        """A result with few rows or columns is computed by kernels that have none."""
+        return min(self.out.shape) >= 8
+
+    @property
+    def line(self) -> str:
+        """The call in C++, in the form of a `Call`'s line."""
+        is_large = min(self.left.shape) >= 16 and self.out.shape[1] >= 64
+        kernel = "sparse_product" if self.is_sparse and is_large else "product"
+        epilogue = f", {self.epilogue}{{{{{{3}}, {self.operand.strides[0]}}}}}" if self.operand else ""
+        return f"{kernel}<{product_sizes(self.out, self.left, self.right)}>({{1}}, {{2}}, {{0}}{epilogue})"
+
+
+def product_sizes(out: View, left: View, right: View) -> str:
+    """The template arguments of `product` in C++, from the last two axes of each view."""
+    sizes = (*out.shape[-2:], left.shape[-1], *left.strides[-2:], *right.strides[-2:], *out.strides[-2:])
+    return ", ".join(map(str, sizes))
+
+
+Statement = Loop | Call | Product

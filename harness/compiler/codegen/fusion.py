@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from harness.compiler.codegen.epilogues import with_epilogues
 from harness.compiler.ir import Block, Loop, Statement, View
 
 
@@ -44,7 +45,7 @@ def _fusable(statement: Statement) -> bool:
 def fuse(statements: list[Statement]) -> list[Group]:
     """Drops what is never used, and moves each statement up to the last group that it must follow, or into it."""
     groups: list[Group] = []
-    for statement in _needed(statements):
+    for statement in with_epilogues(_needed(statements)):
         last = next((i for i in reversed(range(len(groups))) if groups[i].clashes(statement)), -1)
         if last < 0 or not groups[last].accepts(statement):
             last += 1

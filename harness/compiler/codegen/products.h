@@ -15,11 +15,30 @@ NOINLINE void transpose(const float *from, long from_row, float *to, long to_row
   UNROLLED(long i = 0; i < LANES; i++) *(Vector *)(to + i * to_row) = rows[i];
 }
 
+// An epilogue changes the sums before they are stored. `of` takes the COUNT sums from row m and column n on.
+struct Identity {
+  Identity from(long, long) const { return {}; }
+  template <long COUNT> Vector of(Vector sums, long, long) const { return sums; }
+};
+#define EPILOGUE(Name, ...)                                                      \
+  struct Name {                                                                  \
+    const float *operand;                                                        \
+    long row;                                                                    \
+    Name from(long m, long n) const { return {operand + m * row + n, row}; }     \
+    template <long COUNT> Vector of(Vector sums, long m, long n) const {         \
+      const Vector given = load<COUNT>(operand + m * row + n), zero = {};        \
+      return __VA_ARGS__;                                                        \
+    }                                                                            \
+  };
+EPILOGUE(Bias, sums + given)
+EPILOGUE(BiasRelu, sums + given < zero ? zero : sums + given)
+EPILOGUE(ReluBackward, given <= zero ? zero : sums)
+
 // A long sum is taken in parts, or its later terms would be rounded away.
 constexpr long LONG_SUM = 8192, PART = 1024;
 
-template <long M, long N, long K, long A_ROW, long A_COLUMN, long C_ROW>
-INLINE void tile(const float *a, const Vector *b, float *c) {
+template <long M, long N, long K, long A_ROW, long A_COLUMN, long C_ROW, class Epilogue>
+INLINE void tile(const float *a, const Vector *b, float *c, Epilogue epilogue) {
   constexpr long V = (N + LANES - 1) / LANES;
   Vector sum[M ? M : 1][V] = {};
   if constexpr (K <= LONG_SUM) {
@@ -36,15 +55,16 @@ INLINE void tile(const float *a, const Vector *b, float *c) {
     }
   }
   UNROLLED(long m = 0; m < M; m++) {
-    UNROLLED(long v = 0; v < N / LANES; v++) *(Vector *)(c + m * C_ROW + v * LANES) = sum[m][v];
-    Vector last = sum[m][V - 1];
+    UNROLLED(long v = 0; v < N / LANES; v++)
+      *(Vector *)(c + m * C_ROW + v * LANES) = epilogue.template of<LANES>(sum[m][v], m, v * LANES);
+    Vector last = epilogue.template of<N % LANES>(sum[m][V - 1], m, N / LANES * LANES);
     __builtin_memcpy(c + m * C_ROW + N / LANES * LANES, &last, N % LANES * sizeof(float));
   }
 }
 
 // N columns of the result, from a copy of b's columns that is aligned, contiguous and padded to whole vectors.
-template <long M, long N, long K, long A_ROW, long A_COLUMN, long B_ROW, long B_COLUMN, long C_ROW>
-NOINLINE void panel(const float *__restrict a, const float *__restrict b, float *__restrict c) {
+template <long M, long N, long K, long A_ROW, long A_COLUMN, long B_ROW, long B_COLUMN, long C_ROW, class Epilogue>
+NOINLINE void panel(const float *__restrict a, const float *__restrict b, float *__restrict c, Epilogue epilogue) {
   constexpr long WIDTH = (N + LANES - 1) / LANES * LANES;
   alignas(64) static thread_local float packed[K * WIDTH];
   float *into = packed;
@@ -60,8 +80,8 @@ NOINLINE void panel(const float *__restrict a, const float *__restrict b, float 
   }
   constexpr long HEIGHT = WIDTH == LANES ? 8 : ROWS, DONE = M / HEIGHT * HEIGHT;
   for (long m = 0; m < DONE; m += HEIGHT)
-    tile<HEIGHT, N, K, A_ROW, A_COLUMN, C_ROW>(a + m * A_ROW, (Vector *)into, c + m * C_ROW);
-  tile<M - DONE, N, K, A_ROW, A_COLUMN, C_ROW>(a + DONE * A_ROW, (Vector *)into, c + DONE * C_ROW);
+    tile<HEIGHT, N, K, A_ROW, A_COLUMN, C_ROW>(a + m * A_ROW, (Vector *)into, c + m * C_ROW, epilogue.from(m, 0));
+  tile<M - DONE, N, K, A_ROW, A_COLUMN, C_ROW>(a + DONE * A_ROW, (Vector *)into, c + DONE * C_ROW, epilogue.from(DONE, 0));
 }
 
 // The dot products of x with N <= LANES rows of w.
@@ -117,11 +137,21 @@ NOINLINE void vector_matrix(const float *__restrict x, const float *__restrict w
 // With no more rows or columns than this, a product is taken one of them at a time, since packing would not pay.
 constexpr long FEW = 4;
 
-// c[M, N] = a[M, K] b[K, N], for any strides of a and b.
+// c[M, N] = epilogue(a[M, K] b[K, N]), for any strides of a and b.
+template <long M, long N, long K, long A_ROW, long A_COLUMN, long B_ROW, long B_COLUMN, long C_ROW, long C_COLUMN, class Epilogue>
+INLINE void product(const float *a, const float *b, float *c, Epilogue epilogue) {
+  constexpr long WIDTH = LANES * VECTORS, DONE = N / WIDTH * WIDTH;
+  if constexpr (DONE > 0)
+    for (long n = 0; n < DONE; n += WIDTH)
+      panel<M, WIDTH, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + n * B_COLUMN, c + n, epilogue.from(0, n));
+  if constexpr (DONE < N)
+    panel<M, N - DONE, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + DONE * B_COLUMN, c + DONE, epilogue.from(0, DONE));
+}
+
+// Without an epilogue, a product with few rows or columns has kernels of its own.
 template <long M, long N, long K, long A_ROW, long A_COLUMN, long B_ROW, long B_COLUMN, long C_ROW, long C_COLUMN>
 INLINE void product(const float *a, const float *b, float *c) {
   static_assert(C_COLUMN == 1 || N == 1, "the result's rows are contiguous");
-  constexpr long WIDTH = LANES * VECTORS, DONE = N / WIDTH * WIDTH;
   constexpr bool ARE_DOTS = K > 1 && A_COLUMN == 1 && B_ROW == 1;
   if constexpr (M <= FEW && K <= LONG_SUM && ARE_DOTS) {
     for (long m = 0; m < M; m++) matrix_vector<N, K, B_COLUMN, 1>(b, a + m * A_ROW, c + m * C_ROW);
@@ -132,10 +162,6 @@ INLINE void product(const float *a, const float *b, float *c) {
   } else if constexpr (N <= FEW && K <= LONG_SUM && M >= LANES && A_ROW == 1) {
     for (long n = 0; n < N; n++) vector_matrix<M, K, B_ROW, A_COLUMN, C_ROW>(b + n * B_COLUMN, a, c + n);
   } else {
-    if constexpr (DONE > 0)
-      for (long n = 0; n < DONE; n += WIDTH)
-        panel<M, WIDTH, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + n * B_COLUMN, c + n);
-    if constexpr (DONE < N)
-      panel<M, N - DONE, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + DONE * B_COLUMN, c + DONE);
+    product<M, N, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW, C_COLUMN>(a, b, c, Identity{});
   }
 }

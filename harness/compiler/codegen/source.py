@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.compiler.codegen.fusion import Group
-from harness.compiler.ir import Block, Call, Loop, View
+from harness.compiler.ir import Block, Call, Loop, Product, View
 
 _HEADERS = [Path(__file__).with_name(f"{name}.h") for name in ("basics", "elementwise", "rows", "products", "random")]
-_RANKING = Path(__file__).with_name("ranking.h")
+_RANKING, _SPARSE_PRODUCTS = (Path(__file__).with_name(f"{name}.h") for name in ("ranking", "sparse_products"))
 ALIGNMENT = 64
 _MIN_LANES = 8
 
@@ -41,7 +41,7 @@ def generate(groups: list[Group]) -> Source:
     calls = []
     for group in groups:
         first = group.statements[0]
-        if isinstance(first, Call):
+        if isinstance(first, Call | Product):
             pointers = (pointer(view.block, view.offset) for view in (*first.outs, *first.inputs))
             calls.append(f"{first.line.format(*pointers)};")
         else:
@@ -52,6 +52,7 @@ def generate(groups: list[Group]) -> Source:
     lines = [
         *map(Path.read_text, _HEADERS),
         *([_RANKING.read_text()] if any("ranking<" in definition for definition in functions) else []),
+        *([_SPARSE_PRODUCTS.read_text()] if any(call.startswith("sparse_product<") for call in calls) else []),
         *(f"NOINLINE void {name}{definition}" for definition, name in functions.items()),
         'extern "C" int run(char **blocks) {\nstatus = 0;',
         *calls,

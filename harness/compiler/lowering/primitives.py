@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.compiler.ir import C_TYPES, View
+from harness.compiler.ir import C_TYPES, Operation, Product, View, product_sizes
 from harness.compiler.lowering import elementwise
 from harness.compiler.lowering.draws import DRAWS
 from harness.compiler.lowering.statements import Arguments, Statements, pinned, scratch_like
@@ -28,7 +28,7 @@ _UNFILLED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_str
 def rule(name: str, arguments: Arguments, *, in_place: bool) -> Rule | None:
     """The operation's rule, or None if it is not a primitive with these arguments."""
     if line := elementwise.expression(name, arguments):
-        return functools.partial(_map, line, name in elementwise.PREDICATES)
+        return functools.partial(_map, name, line)
     if name in ("mm", "bmm") and arguments["self"].dtype != torch.float32:
         return None
     if name in ("normal", "bernoulli") and (not in_place or isinstance(arguments.get("p"), Tensor)):
@@ -48,19 +48,31 @@ def _along_an_axis(rule: Rule, statements: Statements, arguments: Arguments, *ou
     rule(statements, vectors, *(out if out.shape else replace(out, shape=(1,), strides=(1,)) for out in outs))
 
 
-def _map(line: str, is_predicate: bool, statements: Statements, arguments: Arguments, out: View) -> None:
-    used = {name: arguments[name] for _, name, _, _ in string.Formatter().parse(line) if name}
+def _map(name: str, line: str, statements: Statements, arguments: Arguments, out: View) -> None:
+    used = {field: arguments[field] for _, field, _, _ in string.Formatter().parse(line) if field}
     working = out.block.dtype
-    if is_predicate:
+    if name in elementwise.PREDICATES:
         working = torch.result_type(arguments["self"], arguments["other" if "other" in arguments else "self"])
     inputs: list[View] = []
     spelled = {}
-    for name, value in used.items():
+    for field, value in used.items():
         term = f"{{{len(inputs)}}}" if isinstance(value, Tensor) else elementwise.literal(value)
-        spelled[name] = f"{C_TYPES[working]}({term})"
+        spelled[field] = f"{C_TYPES[working]}({term})"
         if isinstance(value, Tensor):
             inputs.append(statements.view(value))
-    statements.map(line.format(**spelled), out, *inputs)
+    operation = _as_epilogue(name, arguments) if all(v.block.c_type == "float" for v in (out, *inputs)) else None
+    statements.loop("map", line.format(**spelled), out.shape, out, *inputs, operation=operation)
+    keeps_zeros = name in ("mul", "clone") and any(view.block in statements.sparse for view in inputs)
+    if keeps_zeros or operation in ("relu", "relu_backward"):
+        statements.sparse.add(out.block)
+
+
+def _as_epilogue(name: str, arguments: Arguments) -> Operation | None:
+    if name == "add" and arguments["alpha"] == 1:
+        return "add"
+    if name == "threshold_backward" and arguments["threshold"] == 0:
+        return "relu_backward"
+    return "relu" if name == "relu" else "copy" if name == "copy" else None
 
 
 def _product(statements: Statements, arguments: Arguments, out: View) -> None:
@@ -69,12 +81,11 @@ def _product(statements: Statements, arguments: Arguments, out: View) -> None:
     if not left.shape[-1]:
         statements.map("0", out)
         return
-    sizes = (*out.shape[-2:], left.shape[-1], *left.strides[-2:], *right.strides[-2:], *out.strides[-2:])
-    kernel = f"product<{', '.join(map(str, sizes))}>"
-    line = f"{kernel}({{1}}, {{2}}, {{0}})"
-    if len(out.shape) == 3:
-        starts = f"{{1}} + i * {left.strides[0]}, {{2}} + i * {right.strides[0]}, {{0}} + i * {out.strides[0]}"
-        line = f"for (long i = 0; i < {out.shape[0]}; i++) {kernel}({starts})"
+    if len(out.shape) == 2:
+        statements.recorded.append(Product(out, left, right, is_sparse=left.block in statements.sparse))
+        return
+    starts = f"{{1}} + i * {left.strides[0]}, {{2}} + i * {right.strides[0]}, {{0}} + i * {out.strides[0]}"
+    line = f"for (long i = 0; i < {out.shape[0]}; i++) product<{product_sizes(out, left, right)}>({starts})"
     statements.call(line, (out,), left, right)
 
 

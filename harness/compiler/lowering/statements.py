@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from harness.compiler.ir import C_TYPES, Block, Call, Loop, Statement, UncompilableError, View, memory_of
+from harness.compiler.ir import C_TYPES, Block, Call, Loop, Operation, Statement, UncompilableError, View, memory_of
 
 Arguments = dict[str, Any]
 """An operation's arguments, by the names in its schema."""
@@ -25,6 +25,8 @@ class Statements:
             (RuntimeError, "An integer is divided by zero"),
         ]
         """What each status of `run` means, from 1 on. The kernels report the first two."""
+        self.sparse: set[Block] = set()
+        """The blocks that come from a ReLU, and so have many zeros."""
         self._external: dict[int, Block] = {}
         self._intermediate: dict[StorageWeakRef, Block] = {}
 
@@ -44,10 +46,18 @@ class Statements:
         return View(block, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
 
     def loop(
-        self, kind: Literal["map", "sum", "indexed"], line: str, shape: tuple[int, ...], out: View, *inputs: View
+        self,
+        kind: Literal["map", "sum", "indexed"],
+        line: str,
+        shape: tuple[int, ...],
+        out: View,
+        *inputs: View,
+        operation: Operation | None = None,
     ) -> None:
         if 0 not in shape:
-            self.recorded.append(Loop(kind, line, out.over(shape), tuple(view.over(shape) for view in inputs)))
+            self.recorded.append(
+                Loop(kind, line, out.over(shape), tuple(view.over(shape) for view in inputs), operation)
+            )
 
     def map(self, line: str, out: View, *inputs: View) -> None:
         self.loop("map", line, out.shape, out, *inputs)
