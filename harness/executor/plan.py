@@ -109,7 +109,7 @@ def make_plan(
         envs.append(
             EnvEntry(name=env.name, steps=steps, anchor=anchor.key, fixed_anchors=env.anchors, reference=env.reference)
         )
-        chosen = _choose_engine(engine, steps, task)
+        chosen = _choose_engine(engine, steps, device)
         if device != "cpu" and not task.spaces.image:
             raise InputError(
                 f"--device {device} is for observations that are one large image, and {env.name} has others."
@@ -160,7 +160,7 @@ def trial_job(trial: Trial, task: Task, title: str) -> TrialJob:
 def _job(trial: Trial, task: Task, title: str, code: ConfigCode, programs: Programs) -> TrialJob:
     config = trial.algorithm
     trial, dependencies = (
-        replace(trial, code_versions=code.versions(config)),
+        replace(trial, code_versions=code.versions(config), has_large_images=bool(task.spaces.image)),
         task.dependencies | code.dependencies(config),
     )
     if not isinstance(config, Trainer):
@@ -174,10 +174,10 @@ def _job(trial: Trial, task: Task, title: str, code: ConfigCode, programs: Progr
     return TrainerJob(trial, task, title, *trainer_needs(config, task, trial.steps), dependencies, program=program)
 
 
-def _choose_engine(choice: EngineChoice, steps: int, task: Task) -> EngineName:
-    if task.spaces.image:  # where the time goes to torch's convolutions, not to its overhead
+def _choose_engine(choice: EngineChoice, steps: int, device: str) -> EngineName:
+    if device != "cpu":
         if choice == "compiled":
-            raise InputError(f"The compiled engine has no convolutions, which {task.spec.id} needs. Use --engine auto.")
+            raise InputError(f"The compiled engine runs on the CPU, and not on --device {device}. Use --engine auto.")
         return "eager"
     if choice == "auto":
         return "compiled" if steps >= COMPILE_FROM_STEPS and find_compiler() else "eager"

@@ -78,7 +78,8 @@ def why_stale(before: Summary, job: TrialJob) -> str:
         *_changes_of_program(old.get("program", {}), new.get("program", {})),
         *(f"it is set to {change}" for change in differences(new["algorithm"], old["algorithm"])),
         *(f"its evaluation is set to {change}" for change in differences(new["evaluation"], old["evaluation"])),
-        *(f"its {name} was {old[name]}" for name in ("engine", "device") if old[name] != new[name]),
+        *[f"its engine was {old['engine']}"] * (old["engine"] != new["engine"] and not job.trial.has_large_images),
+        *[f"its device was {old['device']}"] * (old["device"] != new["device"]),
         *[f"its budget was {old['steps']:,} steps"] * (old["steps"] != new["steps"]),
         *(f"{name} has another version" for name in _differing(old_env["versions"], new_env["versions"])),
         *["its evaluation lacked the statistics of NormalizeObservation"]

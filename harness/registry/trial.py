@@ -27,6 +27,8 @@ class Trial:
     """Each class's version when the trial was planned. Any other class is hashed as it is now."""
     program: dict[str, Any] | None = None
     """The files and the package versions of someone else's trainer."""
+    has_large_images: bool = False
+    """Such a trial has the same key on either engine, since those that users have stored could only be eager."""
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
@@ -45,7 +47,7 @@ class Trial:
 
     @functools.cached_property
     def key(self) -> str:
-        return digest(self.identity)
+        return digest(self.identity | {"engine": "eager"} if self.has_large_images else self.identity)
 
 
 def code_version(kind: type[Config], code: UsersCode | None = None) -> str:

@@ -33,7 +33,7 @@ REPEATS = 3
 
 def ours(algorithm, task, steps, engine="compiled"):
     """Microseconds a step."""
-    engine, plan = "eager" if task.spaces.image else engine, Evaluation(episodes=1, max_episode_steps=1)
+    plan = Evaluation(episodes=1, max_episode_steps=1)
     outcome = train(Trial(algorithm, task.identity, 0, steps, plan, engine), task)
     if faults := [note for note in outcome.history.notes if not note.startswith("Evaluation")] or outcome.divergence:
         sys.exit(f"Not a fair measure: {faults}")

@@ -1,7 +1,5 @@
 """The layers that see large images, which are the ones worth a GPU."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
@@ -27,10 +25,13 @@ class Vision(nn.Sequential):
         is_acting = len(images) < _IMAGES_IN_CACHE and not torch.is_grad_enabled()
         if self.device != "cpu" and not is_acting:
             return self._on_device(self._floats(images.to(self.device))).cpu()
-        layers: Callable[[Tensor], Tensor] = super().forward
+        layers = list(self)
         if len(images) <= _IMAGES_IN_CACHE or not self._is_stock():
-            return layers(self._floats(images))
-        return torch.cat([layers(self._floats(some)) for some in images.split(_IMAGES_IN_CACHE)])
+            return _through(layers, self._floats(images))
+        # Only the convolutions gain from taking a few images at a time. A linear layer has more weights than inputs.
+        dense = next((i for i, layer in enumerate(layers) if isinstance(layer, nn.Linear) and i > 1), len(layers))
+        features = [_through(layers[:dense], self._floats(some)) for some in images.split(_IMAGES_IN_CACHE)]
+        return _through(layers[dense:], torch.cat(features))
 
     def _is_stock(self) -> bool:
         """Other layers and hooks may need the whole batch, as batch norm does, or call `view` on their input."""
@@ -49,3 +50,9 @@ class Vision(nn.Sequential):
             for name, buffer in layer.named_buffers():
                 buffer.copy_(buffers[name].detach())
         return features
+
+
+def _through(layers: list[nn.Module], features: Tensor) -> Tensor:
+    for layer in layers:
+        features = layer(features)
+    return features
