@@ -56,8 +56,6 @@ class FinishedEpisodes:
 
     def draw(self, rng: np.random.Generator, size: int) -> Indices:
         """Returns the numbers of so many transitions of finished episodes, drawn uniformly with replacement."""
-        if self._storage.actors == 1:
-            return rng.integers(self._storage.oldest, self.newest + 1, size)
         ends = (counts := self._counts()).cumsum()
         ranks = rng.integers(ends[-1], size=size)
         actors = ends.searchsorted(ranks, "right")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.buffers.replay import Memory, ReplayBuffer
@@ -34,41 +35,36 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._tree = np.zeros(2 * self.capacity)
         self.weights = torch.ones(memory.batch)
         """The importance weights of the latest batch, of which the largest is 1."""
+        self._weights = self.weights.numpy()
         self._sampled = np.zeros(0, np.int64)
         self._added_when_sampled = 0
 
     def _on_added(self, count: int, *, can_be_sampled: bool) -> None:
-        indices = np.arange(self._storage.added - count, self._storage.added) % self.capacity
-        _assign(self._tree, indices, np.full(count, self._highest if can_be_sampled else 0.0))
+        _fill(self._tree, self._storage.added - count, count, self._highest if can_be_sampled else 0.0)
 
     def _on_finished(self, indices: Indices) -> None:
-        _assign(self._tree, indices, np.full(len(indices), self._highest))
+        for index in indices.tolist():
+            _fill(self._tree, index, 1, self._highest)
 
     def _draw(self) -> Indices:
-        self._sampled = _search(self._tree, self._rng.random(len(self.weights)))
-        self._added_when_sampled = self._storage.added
-        priorities = self._tree[self.capacity + self._sampled]
         beta = 1 - (1 - self._priorities.beta) * self._run.remaining
-        self.weights.numpy()[:] = (priorities.min() / priorities) ** beta
+        _search(self._tree, self._rng.random(out=self._uniform), beta, self._indices, self._weights)
+        self._sampled, self._added_when_sampled = self._indices, self._storage.added
         return self._sampled
 
     def update_priorities(self, errors: Tensor) -> None:
         """Takes the TD errors of the latest batch."""
-        indices, added = self._sampled, self._storage.added
-        if errors.numel() != len(indices):
-            raise ValueError(f"The latest batch has {len(indices)} transitions, and there are {errors.numel()} errors.")
-        priorities = (np.abs(errors.numpy(force=True).ravel(), dtype=np.float64) + 1e-6) ** self._priorities.alpha
-        if not math.isfinite(highest := float(priorities.max())):
-            return  # the learner has diverged, which acting reports; a NaN in the tree would lead to empty leaves
-        if added > self._added_when_sampled:
-            is_still_there = (added - 1 - indices) % self.capacity >= added - self._added_when_sampled
-            indices, priorities = indices[is_still_there], priorities[is_still_there]
+        indices, given = self._sampled, errors.numpy(force=True).astype(np.float64).ravel()
+        if len(given) != len(indices):
+            raise ValueError(f"The latest batch has {len(indices)} transitions, and there are {len(given)} errors.")
+        highest = _update(
+            self._tree, indices, given, self._priorities.alpha, self._added_when_sampled, self._storage.added
+        )
         self._highest = max(self._highest, highest)
-        _assign(self._tree, indices, priorities)
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the transitions that it holds, their priorities, and its generator's state."""
-        sampled = self._sampled, self._added_when_sampled
+        sampled = self._sampled.copy(), self._added_when_sampled
         return super().state_dict() | {"tree": self._tree, "highest": self._highest, "sampled": sampled}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -79,24 +75,38 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
 
 @kernel
-def _assign(tree: Doubles, indices: Indices, priorities: Doubles) -> None:
-    for i in range(len(indices)):
-        node = len(tree) // 2 + indices[i]
-        tree[node] = priorities[i]
+def _fill(tree: Doubles, first: int, count: int, priority: float) -> None:
+    """Gives so many transitions this priority, from the one of this number on."""
+    for number in range(first, first + count):
+        node = len(tree) // 2 + number % (len(tree) // 2)
+        tree[node] = priority
         while node > 1:
             node //= 2
             tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
 @kernel
-def _search(tree: Doubles, uniform: Doubles) -> Indices:
-    """Samples one transition from each of as many equal strata of the total priority."""
-    indices, leaves = np.empty(len(uniform), np.int64), len(tree) // 2
+def _update(tree: Doubles, indices: Indices, errors: Doubles, alpha: float, added_then: int, added: int) -> float:
+    """Sets the priorities of the transitions that have not been overwritten since then, and returns the highest."""
+    if not np.isfinite(errors).all():
+        return 0.0  # the learner has diverged, which acting reports; a NaN in the tree would lead to empty leaves
+    priorities = (np.abs(errors) + 1e-6) ** alpha
+    for i, index in enumerate(indices):
+        if (added - 1 - index) % (len(tree) // 2) >= added - added_then:
+            _fill(tree, index, 1, priorities[i])
+    return float(priorities.max())
+
+
+@kernel
+def _search(tree: Doubles, uniform: Doubles, beta: float, indices: Indices, weights: NDArray[np.float32]) -> None:
+    """Samples one transition from each of as many equal strata of the total priority, with its importance weight."""
+    leaves, least = len(tree) // 2, math.inf
     for i in range(len(uniform)):
         node, mass = 1, tree[1] * (i + uniform[i]) / len(uniform)
         while node < leaves:
             node *= 2
             if mass >= tree[node] and tree[node + 1] > 0:  # rounding must not lead to a transition of no priority
                 node, mass = node + 1, mass - tree[node]
-        indices[i] = node - leaves
-    return indices
+        indices[i], least = node - leaves, min(least, tree[node])
+    for i, index in enumerate(indices):
+        weights[i] = (least / tree[leaves + index]) ** beta

@@ -3,13 +3,14 @@
 import operator
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from harness.buffers.batches import Gather
 from harness.buffers.episodes import FinishedEpisodes
 from harness.buffers.intake import Intake
 from harness.buffers.n_step import NStepReturns
-from harness.buffers.storage import Indices, Layout, Storage
+from harness.buffers.storage import Indices, Layout, Storage, uniform_indices
 from harness.registry.config import Config, Count
 from harness.rollout.transitions import Rollout
 from harness.training.run import Run
@@ -77,6 +78,7 @@ class ReplayBuffer:
         self._run, self._memory, self._rng = run, memory, run.rng("replay")
         self._gamma, self._n_step = float(gamma), n_step
         self._storage = Storage(self.capacity, actors)
+        self._uniform, self._indices = np.zeros(memory.batch), np.zeros(memory.batch, np.int64)
         self._episodes: FinishedEpisodes | None = None
         if returns_to_go or last_observations:
             self._episodes = FinishedEpisodes(self._storage, self._gamma, last_observations=last_observations)
@@ -133,10 +135,12 @@ class ReplayBuffer:
 
     def _draw(self) -> Indices:
         """Returns the indices of a batch."""
-        storage, size = self._storage, self._memory.batch
-        if self._episodes is None:
-            return self._rng.integers(storage.oldest, storage.added, size) % self.capacity
-        return self._episodes.draw(self._rng, size) % self.capacity
+        storage, episodes = self._storage, self._episodes
+        if episodes is not None and storage.actors > 1:
+            return episodes.draw(self._rng, self._memory.batch) % self.capacity
+        stop = storage.added if episodes is None else episodes.newest + 1
+        uniform_indices(self._rng.random(out=self._uniform), storage.oldest, stop, self.capacity, self._indices)
+        return self._indices
 
     def _on_added(self, count: int, *, can_be_sampled: bool) -> None:
         """Tells a subclass that the newest so many transitions have just been added."""

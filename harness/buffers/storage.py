@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.buffers.frames import Frames
+from harness.envs.jit import kernel
 
 Indices = NDArray[np.int64]
 Entries = Mapping[str, NDArray[Any]]
@@ -35,6 +36,15 @@ def as_entries(tensors: Mapping[str, Any]) -> Entries:
 def layouts_of(entries: Entries) -> dict[str, Layout]:
     """Returns the layouts of columns that can hold the entries."""
     return {name: (array.shape[1:], array.dtype.str) for name, array in entries.items()}
+
+
+@kernel
+def uniform_indices(uniform: NDArray[np.float64], start: int, stop: int, capacity: int, out: Indices) -> None:
+    """Turns numbers in [0, 1) into the indices of transitions from `start` to `stop`. `rng.integers` takes 10 µs."""
+    first = start % capacity
+    for i in range(len(uniform)):
+        index = first + int(uniform[i] * (stop - start))
+        out[i] = index if index < capacity else index - capacity
 
 
 class Storage:
