@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from harness.registry.metrics import Metric
 
 FORMAT = 1
-NUMERICS_VERSION = 2
+NUMERICS_VERSION = 3
 """Raise it when a change alters rounding or the order of random draws, but not the distribution of results.
 
 It is in no key, so stored trials still count as done, although they no longer repeat bit for bit.
