@@ -126,8 +126,14 @@ def sequential(session):
 
 @nox.session
 def benchmark(session):
-    """Speed beside Stable-Baselines3. Run it on an idle machine; arguments choose rows by name."""
+    """Speed beside other trainers. Run it on an idle machine; arguments choose rows by name."""
     with tempfile.TemporaryDirectory() as peers:
         # Apart, since its own dependencies (OpenCV, pygame) are not needed to train and would clash with ours.
         session.run("pip", "install", "--quiet", "--no-deps", "--target", peers, "srl-framework==1.4.6")
-        session.run("python", "tests/benchmarks/speed.py", *session.posargs, env={"PYTHONPATH": peers})
+        # RLtools refuses to share a process with torch.
+        session.run("python", "-m", "venv", "--without-pip", f"{peers}/rltools-venv")
+        python = f"{peers}/rltools-venv/bin/python"
+        if "rltools" in session.posargs or not session.posargs:
+            session.run("pip", "--python", python, "install", "--quiet", "rltools[mkl]==2.2.1", "gymnasium==1.4.0")
+        environment = {"PYTHONPATH": peers, "RLTOOLS_PYTHON": python}
+        session.run("python", "tests/benchmarks/speed.py", *session.posargs, env=environment)

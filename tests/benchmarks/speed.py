@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from pathlib import Path
 from statistics import geometric_mean, median
 
 import gymnasium as gym
@@ -174,6 +175,27 @@ def sac():
         compare(f"SAC, Pendulum, {width}-{width}, batch {width}", target, config, "Pendulum-v1", steps, peer)
 
 
+def rltools():
+    """The benchmark session installs RLtools in an environment of its own, and names its Python in RLTOOLS_PYTHON."""
+
+    def peer(*arguments):
+        command = [os.environ["RLTOOLS_PYTHON"], Path(__file__).with_name("rltools_peer.py"), *map(str, arguments)]
+        one_thread = os.environ | {"MKL_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": ""}
+        output = subprocess.run(command, env=one_thread, check=True, capture_output=True, text=True).stdout
+        if sys.platform == "linux" and "MKL found" not in output:
+            sys.exit(f"Not a fair measure, since RLtools has no MKL: {output}")
+        return float(output.split()[-1])
+
+    work = "PPO, Pendulum, against RLtools"
+    compare(work, "3x", PPO(), "Pendulum-v1", 40 * 2048, lambda task, steps: peer("ppo", steps))
+    for width, batch, steps in ((64, 100, 10_000), (256, 256, 2000)):
+        config = SAC(memory=Memory(batch=batch, warm_up=batch)).replace({"network.hidden": (width, width)})
+        work = f"SAC, {width}-{width}, batch {batch}, against RLtools"
+        compare(
+            work, "1.5x", config, "Pendulum-v1", steps, lambda task, steps, s=(width, batch): peer("sac", steps, *s)
+        )
+
+
 def vppo():
     """The defaults of the author's package, which the benchmark session installs."""
     import srl
@@ -261,7 +283,7 @@ def start_up():
     print(f"Building one new update: {build:.1f} s. --help: {command_seconds('--help'):.2f} s.")
 
 
-BESIDE_PEERS = ppo_mujoco, ppo_cartpole, a2c, dqn, sac, vppo, a3c, pong
+BESIDE_PEERS = ppo_mujoco, ppo_cartpole, a2c, dqn, sac, rltools, vppo, a3c, pong
 ROWS = {row.__name__: row for row in (*BESIDE_PEERS, users_networks, without_a_compiler, jobs, start_up)}
 
 if __name__ == "__main__":
