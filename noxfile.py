@@ -41,6 +41,8 @@ def types(session):
 
 @nox.session
 def tests(session):
+    # Where Python is told to write no bytecode, each process that a test starts would compile the package anew.
+    session.run("python", "-m", "compileall", "-q", "harness")
     session.run("pytest", *(session.posargs or ["-q", "-n", "auto", "--maxprocesses", "4"]))
 
 

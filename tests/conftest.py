@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from harness.cli.main import main
 
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 torch.set_num_threads(1)
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -26,11 +28,20 @@ def pytest_runtest_setup(item):
         pytest.skip("runs in `nox -s matrix`")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup():
+    """Any change of a variable calls for a new fork server, which takes seconds, and pytest changes this one."""
+    os.environ.pop("PYTEST_CURRENT_TEST", None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    pytest_fixture_setup()
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 

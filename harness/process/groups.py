@@ -15,6 +15,10 @@ class ProcessGroup:
             ["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=0
         )
 
+    @property
+    def id(self) -> int:
+        return self._leader.pid
+
     def start(self, command: list[str], **options: Any) -> "subprocess.Popen[Any]":
         """Starts a process in the group, where it does not get the terminal's Ctrl-C."""
         return subprocess.Popen(command, process_group=self._leader.pid, **{"stdin": subprocess.DEVNULL, **options})

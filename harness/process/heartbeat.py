@@ -5,6 +5,12 @@ import mmap
 _beats = memoryview(mmap.mmap(-1, 1))
 
 
+def separate() -> None:
+    """Parts this process's heartbeat, and that of its forks to come, from its parent's."""
+    global _beats
+    _beats = memoryview(mmap.mmap(-1, 1))
+
+
 def beat() -> None:
     _beats[0] = 1
 

@@ -55,8 +55,9 @@ def strike(command, folder, fault, rng, *, at_start=False):
     time.sleep(rng.uniform(1, 6) if at_start else rng.uniform(0, 0.4))
     try:
         family = parent.children(recursive=True)
+        # A trial is a fork of a runner, which is a fork of the command's server.
         trials = [
-            one for one in family if one.ppid() != parent.pid and "harness.executor.local.worker" in one.cmdline()
+            one for one in family if parent in one.parents()[2:] and "harness.executor.local.worker" in one.cmdline()
         ]
         (rng.choice(trials) if fault == "trial" else parent).send_signal(FAULTS[fault])
     except (psutil.NoSuchProcess, IndexError):

@@ -1,144 +1,67 @@
-"""A runner's process. It loads the libraries once, then forks a fresh copy of itself for each job.
-
-So a job starts in milliseconds, sees nothing that an earlier one left behind, and can die alone.
-"""
+"""The fork server's process. It loads what every trial needs, and then forks a runner for each request."""
 
 import contextlib
-import faulthandler
-import logging
-import multiprocessing
+import gc
 import os
-import pickle
-import signal
 import sys
-import time
 import traceback
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NoReturn
 
-from harness.compiler.program import MismatchError
-from harness.executor.jobs.context import Context
-from harness.executor.jobs.kinds import Job
-from harness.executor.jobs.provenance import provenance
-from harness.executor.local.preloading import warm_up
-from harness.process import heartbeat
-from harness.process.groups import ProcessGroup
-from harness.registry.dependencies.recording import InputRecorder
-from harness.registry.errors import explain, explain_exit
-from harness.registry.settings import stall_seconds
-from harness.store.files import WriteError, naming
-from harness.store.results import Results
-from harness.training.checkpoints import CannotResumeError
-
-_PROGRESS_SECONDS = 0.25
+from harness.executor.local.fork_server import IDLE_SECONDS
 
 
-class _StartOver(NamedTuple):
-    eager_because: str | None
-
-
-def serve(parent: Connection) -> None:
-    warm_up()
-    provenance()
+def main(parent: Connection) -> None:
+    _load()
+    runners = 0
     with contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            assignment = parent.recv()
-            cause: str | _StartOver = _StartOver(None)
-            while isinstance(cause, _StartOver):
-                cause = _attempt(parent, (*assignment, cause.eager_because))
-            parent.send(("ended", cause))
+        parent.send(dict(os.environ))
+        while parent.poll(None if runners else IDLE_SECONDS):
+            match parent.recv():
+                case "fork", group, folder, variables:
+                    with Connection(recv_handle(parent)) as connection:
+                        if not (runner := os.fork()):
+                            parent.close()
+                            _become_runner(connection, folder, variables)
+                    os.setpgid(runner, group)  # before the answer, and so before the runner is sent any job
+                    parent.send(runner)
+                    runners += 1
+                case "wait", runner:
+                    parent.send(os.waitstatus_to_exitcode(os.waitpid(runner, 0)[1]))
+                    runners -= 1
 
 
-def _attempt(parent: Connection, assignment: tuple[Any, ...]) -> "str | _StartOver":
-    """Returns why the job has no result, in case it has none, or that it asks to start over."""
-    ours, theirs = multiprocessing.Pipe(duplex=False)
-    patience, silence, cause = stall_seconds(), 0, ""
-    with ours, theirs, contextlib.closing(group := ProcessGroup()):
-        child = multiprocessing.get_context("fork").Process(target=_work, args=(group, parent, theirs, *assignment))
-        child.start()
-        while child.is_alive() or ours.poll():
-            if ours.poll():
-                kind, value = ours.recv()
-                if kind == "failure":
-                    cause = value
-                else:
-                    parent.send((kind, value))
-            elif not multiprocessing.connection.wait([ours, child.sentinel], timeout=1):
-                # Counted in waits, since a clock would also count the time that the machine was asleep.
-                silence = 0 if heartbeat.has_beaten() else silence + 1
-                if silence >= patience:
-                    cause = f"it took no step for {patience:g} seconds (HARNESS_STALL_SECONDS); its log shows where"
-                    os.kill(child.pid or 0, signal.SIGUSR1)
-                    child.join(0.5)
-                    child.kill()
-                    child.join()
-    return cause or explain_exit(child.exitcode or 0)
+def _load() -> None:
+    gc.disable()  # loading leaves little garbage, and looking for it takes a sixth of the time
+    import harness.executor.local.serving
+    from harness.executor.jobs.provenance import provenance
+    from harness.rollout import native_loop
+
+    for name in harness.__all__:
+        getattr(harness, name)
+    native_loop.load_kernels()
+    provenance()
+    gc.freeze()  # or each fork's first collection would walk, and so copy, all the libraries' objects
+    gc.enable()
 
 
-class _Remarks(logging.Handler):
-    def __init__(self, watcher: Connection) -> None:
-        super().__init__()
-        self._watcher = watcher
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._watcher.send(("remark", record.getMessage()[:1000]))
-        with contextlib.suppress(OSError):
-            print(record.getMessage(), file=sys.stderr)
-
-
-def _work(
-    group: ProcessGroup,
-    parent: Connection,
-    watcher: Connection,
-    context: Context,
-    results: Results,
-    log_path: Path,
-    pickled_job: bytes,
-    eager_because: str | None,
-) -> None:
-    group.join()
-    parent.close()
-    with contextlib.suppress(OSError):  # if memory runs out, Linux is to take a trial and not the command
-        Path("/proc/self/oom_score_adj").write_text("800")
-    (log := logging.getLogger("harness")).addHandler(_Remarks(watcher))
-    log.propagate, reported = False, 0.0
-
-    def on_progress(steps: int) -> None:
-        nonlocal reported
-        if time.monotonic() > reported + _PROGRESS_SECONDS:
-            reported = time.monotonic()
-            watcher.send(("progress", steps))
-
+def _become_runner(connection: Connection, folder: Path, variables: dict[str, str]) -> NoReturn:
     try:
-        _write_output_to(log_path)
-        recorder = InputRecorder()
-        context.restore()
-        job: Job = pickle.loads(pickled_job)
-        job.run(results, on_progress, recorder, eager_because)
-    except CannotResumeError as error:
-        log.warning(f"It starts over, since its checkpoint is of no use: {error}.")
-        watcher.send(("failure", _StartOver(eager_because)))
-    except MismatchError as error:
-        log.warning(f"It starts over on the eager engine. {error}")
-        watcher.send(("failure", _StartOver(str(error))))
-    except WriteError as error:
-        watcher.send(("unwritable", str(error)))
-    except BaseException as error:
-        watcher.send(("failure", explain(error)[:1000]))
+        from harness.executor.local.serving import serve
+
+        os.chdir(folder)
+        for name in [name for name in os.environ if name.startswith("HARNESS_")]:
+            del os.environ[name]
+        os.environ.update(variables)
+        serve(connection)
+    except BaseException:
         traceback.print_exc()
-
-
-def _write_output_to(log_path: Path) -> None:
-    with naming(log_path):
-        log_path.parent.mkdir(parents=True, exist_ok=True)
-        with log_path.open("ab") as log:
-            for stream in (sys.stdout, sys.stderr):
-                os.dup2(log.fileno(), stream.fileno())
-    faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)
+        os._exit(1)
+    os._exit(0)
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    main(Connection(int(sys.argv[1])))
     os._exit(0)  # the libraries' exit handlers take a second

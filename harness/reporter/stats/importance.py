@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.linalg
-import scipy.stats
+import scipy  # which loads each of its parts on first use
 
 from harness.reporter.stats.significance import LEVEL, holm
 from harness.reporter.stats.statistics import Sample

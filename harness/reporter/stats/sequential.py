@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.optimize
+import scipy  # which loads each of its parts on first use
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtrit
 

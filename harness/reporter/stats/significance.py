@@ -3,13 +3,14 @@
 A variant is given as one sample of scores for each environment, and its mean weights those equally.
 """
 
+import functools
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import scipy.stats
+from scipy.special import stdtr, stdtrit
 
 from harness.reporter.stats.statistics import ByEnv, Contrast, Sample
 
@@ -50,7 +51,7 @@ def difference(first: ByEnv, second: ByEnv) -> Contrast:
 def welch_p(gap: Contrast) -> float:
     if not (error := gap.standard_error(gap.sizes)) > 0:
         return math.nan
-    return 2 * float(scipy.stats.t.sf(abs(gap.estimate) / error, gap.degrees_of_freedom(gap.sizes)))
+    return 2 * float(stdtr(gap.degrees_of_freedom(gap.sizes), -abs(gap.estimate) / error))
 
 
 def _permutations(sizes: Sizes, weights: list[Sample], permutations: int) -> Iterator[Sample]:
@@ -101,7 +102,7 @@ def seeds_needed(gap: Contrast, comparisons: int, fewest: int, margin: float) ->
     if (at_hand := gap.sizes.min()) < 2:
         return math.nan
     seeds = np.arange(max(at_hand + 1, fewest), MAX_SEEDS + 1)
-    t = scipy.stats.t(gap.degrees_of_freedom(seeds[:, None]))
-    detectable = (t.ppf(1 - LEVEL / comparisons / 2) + t.ppf(POWER)) * gap.standard_error(seeds[:, None])
+    t_quantile = functools.partial(stdtrit, gap.degrees_of_freedom(seeds[:, None]))
+    detectable = (t_quantile(1 - LEVEL / comparisons / 2) + t_quantile(POWER)) * gap.standard_error(seeds[:, None])
     enough = detectable < margin
     return float(seeds[enough][0]) if enough.any() else math.inf

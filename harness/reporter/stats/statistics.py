@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.stats
 from numpy.typing import NDArray
+from scipy.special import betaincinv, ndtr, stdtrit  # scipy.stats takes most of a second to import
 
 Sample = NDArray[np.float64]
 ByEnv = Sequence[Sample]
@@ -57,7 +57,7 @@ class Contrast(NamedTuple):
 
 
 def _t_interval(estimate: float, standard_error: float, degrees_of_freedom: float, tail: float = _TAIL) -> Interval:
-    half = float(standard_error * scipy.stats.t.ppf(1 - tail, degrees_of_freedom))
+    half = float(standard_error * stdtrit(degrees_of_freedom, 1 - tail))
     return estimate, estimate - half, estimate + half
 
 
@@ -129,10 +129,10 @@ def profile_band(by_env: ByEnv, thresholds: Sample, *, by_seed: bool = False) ->
     """Returns the low and the high ends of pointwise Clopper-Pearson intervals, on Kish's effective sample size."""
     runs = len(by_env[0]) if by_seed else len(by_env) ** 2 / sum(1 / len(sample) for sample in by_env)
     above = runs * profile(by_env, thresholds)
-    low = np.where(above > 0, scipy.stats.beta.ppf(_TAIL, above, runs - above + 1), 0)
-    return np.array([low, np.where(above < runs, scipy.stats.beta.ppf(1 - _TAIL, above + 1, runs - above), 1)])
+    low = np.where(above > 0, betaincinv(above, runs - above + 1, _TAIL), 0)
+    return np.array([low, np.where(above < runs, betaincinv(above + 1, runs - above, 1 - _TAIL), 1)])
 
 
 def expanded_tail(runs: int) -> float:
     """Returns the share of resamples to leave beyond each end of Hesterberg's (2014) expanded percentile interval."""
-    return float(scipy.stats.norm.cdf(math.sqrt(runs / (runs - 1)) * scipy.stats.t.ppf(_TAIL, runs - 1)))
+    return float(ndtr(math.sqrt(runs / (runs - 1)) * stdtrit(runs - 1, _TAIL)))
