@@ -30,14 +30,14 @@ template <class T> INLINE T lerp_(T start, T end, T weight) {
 template <class T> INLINE T max_(T a, T b) { return (a > b) | (a != a) ? a : b; }
 template <class T> INLINE T min_(T a, T b) { return (a < b) | (a != a) ? a : b; }
 
-// Plain arithmetic, so that it vectorises, within 2e-7 of the truth. A Pade approximant gives tanh(x / 2) = p / q,
+// Plain arithmetic, so that it vectorises, within 2e-7 of the truth. A Pade approximant gives 2 tanh(|x| / 2) = p / q,
 // and the double-angle formula the rest.
 INLINE float tanh_(float x) {
-  float h = 0.5f * (x > 9 ? 9 : x < -9 ? -9 : x), s = h * h;
-  float p = h * (1 + s * (2.f / 15 + s * (2.f / 585 + s * (4.f / 225225))));
-  float q = 1 + s * (7.f / 15 + s * (1.f / 39 + s * (2.f / 6435 + s * (1.f / 2027025))));
-  float y = 2 * p * q / (p * p + q * q);
-  return y > 1 ? 1 : y < -1 ? -1 : y;
+  float a = abs_(x) > 9 ? 9 : abs_(x), s = a * a;
+  float p = a * (1 + s * (1.f / 30 + s * (1.f / 4680 + s * (1.f / 3603600))));
+  float q = 1 + s * (7.f / 60 + s * (1.f / 624 + s * (1.f / 205920 + s * (1.f / 518918400))));
+  float y = p * q / (0.25f * p * p + q * q);
+  return __builtin_copysignf(y > 1 ? 1 : y, x);
 }
 INLINE double tanh_(double x) { return __builtin_tanh(x); }
 
