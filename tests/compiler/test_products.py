@@ -54,6 +54,18 @@ def test_skipping_zeros_changes_no_bit_and_hides_no_infinity():
     assert not skipping[0][:, 100].isfinite().any()
 
 
+def test_the_gradient_of_wide_weights_is_taken_from_a_copy_by_rows():
+    def weights_gradient(gradient, x):
+        return gradient[:, 16:].T @ x
+
+    torch.manual_seed(0)
+    inputs = torch.randn(144, 288), torch.randn(144, 260)
+    assert products_of(weights_gradient, *inputs)[0].left.strides == (144, 1)
+    torch.testing.assert_close(
+        Program(weights_gradient, pytest.fail)(*inputs), weights_gradient(*inputs), rtol=1e-4, atol=1e-4
+    )
+
+
 def test_an_epilogue_loses_no_value_that_is_still_needed():
     def uses(x, weights, bias):
         reused = x @ weights + bias

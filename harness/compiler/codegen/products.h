@@ -15,6 +15,13 @@ NOINLINE void transpose(const float *from, long from_row, float *to, long to_row
   UNROLLED(long i = 0; i < LANES; i++) *(Vector *)(to + i * to_row) = rows[i];
 }
 
+// to[COLUMNS, LINES] = from[LINES, COLUMNS], where both are multiples of 16, which fill a line of the cache.
+template <long LINES, long COLUMNS, long FROM_ROW> NOINLINE void transpose_matrix(const float *from, float *to) {
+  for (long start = 0; start < LINES; start += 16)
+    for (long j = 0; j < COLUMNS; j += LANES)
+      for (long i = start; i < start + 16; i += LANES) transpose<LANES>(from + i * FROM_ROW + j, FROM_ROW, to + j * LINES + i, LINES);
+}
+
 // An epilogue changes the sums before they are stored. `of` takes the COUNT sums from row m and column n on.
 struct Identity {
   Identity from(long, long) const { return {}; }

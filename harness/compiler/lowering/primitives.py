@@ -21,6 +21,7 @@ Rule = Callable[..., None]
 
 _LONG_SUM = 1 << 13
 """Beyond so many terms in turn, float32 can lose its fifth digit, where torch's pairwise sum does not."""
+_WIDE = 256
 _LONGEST_ALWAYS_STABLE = 16
 """The standard library sorts so few by insertion."""
 _UNFILLED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted")
@@ -83,11 +84,23 @@ def _product(statements: Statements, arguments: Arguments, out: View) -> None:
         statements.map("0", out)
         return
     if len(out.shape) == 2:
-        statements.recorded.append(Product(out, left, right, is_sparse=left.block in statements.sparse))
+        is_sparse = left.block in statements.sparse
+        left = _by_rows(statements, left) if out.shape[1] >= _WIDE else left
+        statements.recorded.append(Product(out, left, right, is_sparse))
         return
     starts = f"{{1}} + i * {left.strides[0]}, {{2}} + i * {right.strides[0]}, {{0}} + i * {out.strides[0]}"
     line = f"for (long i = 0; i < {out.shape[0]}; i++) product<{product_sizes(out, left, right)}>({starts})"
     statements.call(line, (out,), left, right)
+
+
+def _by_rows(statements: Statements, matrix: View) -> View:
+    """Copies a transposed matrix whose columns are so far apart that they would evict each other from the cache."""
+    (rows, columns), (row_stride, column_stride) = matrix.shape, matrix.strides
+    if row_stride != 1 or column_stride < _WIDE or columns < 128 or rows % 16 or columns % 16:
+        return matrix
+    copy = scratch_like(replace(matrix, strides=(columns, 1)), torch.float32)
+    statements.call(f"transpose_matrix<{columns}, {rows}, {column_stride}>({{1}}, {{0}})", (copy,), matrix)
+    return copy
 
 
 def _sum(statements: Statements, arguments: Arguments, out: View) -> None:
