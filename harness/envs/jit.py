@@ -46,17 +46,26 @@ def kernel(function: Function) -> Function:
     return cast(Function, cached(function, error_model="numpy"))
 
 
+def subroutine(function: Function) -> Function:
+    """A part of its file's kernels. Python cannot call it, which saves most of the time to compile it."""
+    return cast(Function, numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True))
+
+
 def vectorized_kernel(function: Function) -> Function:
     """A kernel that may reorder its sums. NaN and infinity still behave, so divergence shows."""
     return cast(Function, cached(function, error_model="numpy", fastmath={"reassoc", "contract"}))
 
 
-def _floats_at(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+def _pointer_to(number: Any) -> Callable[[int], Any]:
+    def at(typing_context: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
 
-    return numba.types.CPointer(numba.float32)(address), generate
+        return numba.types.CPointer(number)(address), generate
+
+    return cast(Callable[[int], Any], intrinsic(at))
 
 
-floats_at = cast(Callable[[int], Any], intrinsic(_floats_at))
+doubles_at = _pointer_to(numba.float64)
+floats_at = _pointer_to(numba.float32)
 """Within a kernel, the float32 memory at an address, such as a tensor's."""

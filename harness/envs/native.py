@@ -1,5 +1,6 @@
 """Choosing a native step for a task, and checking it against the installed Gymnasium first."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,11 @@ import mujoco
 import numpy as np
 
 from harness.envs.classic_steps import CLASSIC_STEPS
+from harness.envs.episode_metrics import Reading
 from harness.envs.mujoco_steps import MUJOCO_STEPS, link_mujoco, view_of
 from harness.envs.simulation import Doubles, NativeStep, Simulation
 from harness.envs.task import Task
+from harness.registry.metrics import Recorded
 
 _CHECKED_STEPS = 200
 _WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
@@ -23,10 +26,12 @@ class Native:
     step: NativeStep
     is_mujoco: bool
     time_limit: int
+    info_keys: tuple[str, ...] = ()
+    """The keys of Gymnasium's `info` that it gives too."""
 
     def attach(self, env: gym.Env[Any, Any]) -> Simulation:
         if self.is_mujoco:
-            return view_of(env.unwrapped)
+            return view_of(env.unwrapped, len(self.info_keys))
         env.reset(seed=0)
         return Simulation(np.zeros(len(env.get_wrapper_attr("state"))))
 
@@ -40,27 +45,52 @@ class Native:
             return sim.qpos
         model, data = env.unwrapped.model, env.unwrapped.data
         mujoco.mj_getState(model, data, state := np.zeros(mujoco.mj_stateSize(model, _WHOLE_STATE)), _WHOLE_STATE)
-        return state
+        # Ant's and Humanoid's speeds are taken from where the integrator last saw the bodies, which no state gives.
+        return np.concatenate([state, data.xpos.ravel(), data.xipos.ravel()])
 
     def set_physics(self, env: Any, sim: Simulation, state: Doubles) -> None:
         if self.is_mujoco:
-            mujoco.mj_setState(env.unwrapped.model, env.unwrapped.data, state, _WHOLE_STATE)
+            model, data = env.unwrapped.model, env.unwrapped.data
+            size = mujoco.mj_stateSize(model, _WHOLE_STATE)
+            mujoco.mj_setState(model, data, state[:size], _WHOLE_STATE)
+            data.xpos, data.xipos = state[size:].reshape(2, -1, 3)
         else:
             sim.qpos[:] = state
+
+
+class NativeMetrics:
+    """The metrics of the episode in progress, as `EpisodeMetrics` has them, from what a native step reports."""
+
+    def __init__(self, metrics: Recorded, native: Native, sim: Simulation) -> None:
+        self._info, self._keys = sim.info, tuple(sorted(native.info_keys))
+        self._places = [(int(reduce == "sum"), native.info_keys.index(key)) for key, reduce in metrics]
+
+    def reset(self) -> None:
+        self._info[:] = 0
+
+    def reading(self) -> Reading:
+        values = (float(self._info[place]) for place in self._places)
+        return Reading(tuple(value if math.isfinite(value) else math.nan for value in values), self._keys)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"info": self._info}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._info[:] = state["info"]
 
 
 def native_step(task: Task) -> Native | None:
     """The task's native step, unless it has none or has been customised."""
     spec = task.spec
-    step = CLASSIC_STEPS.get(spec.id) or MUJOCO_STEPS.get(spec.id)
+    step, info_keys = MUJOCO_STEPS.get(spec.id, (CLASSIC_STEPS.get(spec.id), ""))
     stock = getattr(spec.entry_point, "__module__", "").startswith("gymnasium.envs.")
     if step is None or not stock or task.options or task.wrapper or spec.kwargs or spec.additional_wrappers:
         return None
-    if task.spaces.mask_source or task.metrics:  # a native step gives no mask and no `info`
+    if task.spaces.mask_source or any(key not in info_keys.split() for key, _ in task.metrics):
         return None
     if spec.max_episode_steps is None or (spec.id in MUJOCO_STEPS and not link_mujoco()):
         return None
-    return Native(step, spec.id in MUJOCO_STEPS, spec.max_episode_steps)
+    return Native(step, spec.id in MUJOCO_STEPS, spec.max_episode_steps, tuple(info_keys.split()))
 
 
 def agrees(native: Native, task: Task, steps: int = _CHECKED_STEPS) -> bool:
@@ -77,9 +107,10 @@ def agrees(native: Native, task: Task, steps: int = _CHECKED_STEPS) -> bool:
                 native.after_reset(env, sim)
             drawn = rng.integers(spaces.action_size, size=1) if spaces.discrete else 1.5 * rng.uniform(low, high)
             action = np.asarray(drawn, np.float32)
-            expected, expected_reward, terminated, truncated, _ = reference.step(spaces.decode(action))
+            expected, expected_reward, terminated, truncated, info = reference.step(spaces.decode(action))
             reward, stopped = native.step(sim, action, observation)
-            ours, theirs = np.append(observation, reward), np.append(expected, float(expected_reward))
+            ours = np.concatenate([observation, [reward], sim.info[0]])
+            theirs = np.append(expected, [expected_reward, *(info.get(key, np.nan) for key in native.info_keys)])
             if stopped != terminated or ours.shape != theirs.shape or not np.allclose(ours, theirs, 1e-5, 1e-6):
                 return False
             ended = terminated or truncated

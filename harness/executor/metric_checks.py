@@ -30,11 +30,11 @@ def with_metrics(task: Task, env: Env, experiment: Experiment) -> tuple[Task, li
             f"The anchors of {env.name} are game scores, and not values of {experiment.metric.title}. "
             f"Write Env({env.source!r}, options={env.options!r}) in place of atari({env.name!r})."
         )
+    was_native, task = native_step(task), task.recording(recorded(experiment.metrics))
     warnings = [
-        f"The native step of {env.name} gives no `info`, so with a metric the harness's algorithms take Gymnasium's "
+        f"The native step of {env.name} does not give every metric, so the harness's algorithms take Gymnasium's "
         "step. PPO then takes two to three times as long."
-    ] * bool(native_step(task))
-    task = task.recording(recorded(experiment.metrics))
+    ] * bool(was_native and not native_step(task))
     try:
         with closing(Fork(functools.partial(_random_episode, task))) as fork:
             keys, has_ended = fork.next(stall_seconds())

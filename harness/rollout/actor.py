@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from harness.envs.episode_metrics import EpisodeMetrics
-from harness.envs.native import Native
+from harness.envs.native import Native, NativeMetrics
 from harness.envs.simulation import Doubles, Simulation
 from harness.envs.spaces import Spaces
 from harness.registry.errors import InputError
@@ -38,7 +38,7 @@ class Actor:
         self.env_action = np.zeros(spaces.action_width, np.float32)
         """The latest action, fitted to the environment's bounds."""
         self._episode = np.zeros(3)
-        self.metrics = EpisodeMetrics(metrics) if metrics else None
+        self.metrics: Any = metrics and (NativeMetrics(metrics, *native) if native else EpisodeMetrics(metrics))
         self._behaviour = inference.behaviour if isinstance(inference.behaviour, Behaviour) else None
         self._kernels = native_loop.load_kernels()
         self._new_state()

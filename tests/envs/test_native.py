@@ -1,21 +1,74 @@
+import math
 from dataclasses import replace
 
+import mujoco
 import numpy as np
 import pytest
 from support import TINY_PPO, run, task_of
 
+from harness import Evaluation
+from harness.conformance.resuming import MemoryFile, findings
 from harness.envs import classic_steps
 from harness.envs.classic_steps import CLASSIC_STEPS
 from harness.envs.mujoco_steps import MUJOCO_STEPS
 from harness.envs.native import agrees, native_step
+from harness.registry.trial import Trial
+from harness.training.checkpoints import Checkpoints
+from harness.training.trial import train
 
-NAMES = [*CLASSIC_STEPS, *MUJOCO_STEPS]
 
-
-@pytest.mark.parametrize("name", NAMES)
-def test_each_native_step_is_gymnasiums(name):
+@pytest.mark.parametrize("name", CLASSIC_STEPS)
+def test_each_classic_step_is_gymnasiums(name):
     task = task_of(name)
     assert agrees(native_step(task), task, steps=3000)
+
+
+@pytest.mark.parametrize("name", MUJOCO_STEPS)
+def test_each_mujoco_step_has_gymnasiums_physics_bit_for_bit_and_all_the_numbers_of_its_info(name):
+    task, rng = task_of(name), np.random.default_rng(0)
+    native, env, reference = native_step(task), task.make(), task.make()
+    sim, ours, theirs, ended = native.attach(env), [], [], True
+    observation = np.zeros(task.spaces.observation_size, np.float32)
+    for step in range(600):
+        if ended:
+            env.reset(seed=step), reference.reset(seed=step)
+        action = np.float32(1.5 * rng.uniform(*task.spaces.bounds))
+        expected, expected_reward, terminated, truncated, info = reference.step(action)
+        reward, stopped = native.step(sim, action, observation)
+        assert (stopped, observation.tolist()) == (terminated, np.float32(expected).tolist())
+        assert native.physics(env, sim).tobytes() == native.physics(reference, None).tobytes()
+        ours.append([reward, *sim.info[0]])
+        theirs.append([expected_reward, *(info[key] for key in native.info_keys)])
+        ended = terminated or truncated
+    np.testing.assert_allclose(ours, theirs, rtol=1e-12, atol=1e-12)
+    assert {key for key, value in info.items() if np.ndim(value) == 0} == set(native.info_keys)
+    assert agrees(native, task, steps=20)
+
+
+def test_mujocos_profiler_is_off_within_a_native_step_only():
+    native, env = native_step(task := task_of("Hopper-v5")), task.make()
+    env.reset(seed=0)
+    timer, action = env.unwrapped.data.timer[mujoco.mjtTimer.mjTIMER_STEP], np.zeros(3, np.float32)
+    native.step(native.attach(env), action, np.zeros(11, np.float32))
+    assert timer.duration == 0
+    env.step(action)
+    assert timer.duration > 0
+
+
+def test_metrics_are_gymnasiums_and_survive_a_checkpoint():
+    metrics, file = (("x_position", "last"), ("reward_contact", "sum")), MemoryFile()
+    task, python = (task_of("Humanoid-v5", **one).recording(metrics) for one in ({}, {"max_episode_steps": 1000}))
+    trial = Trial(TINY_PPO, task.identity, 0, 320, Evaluation(episodes=2), "eager")
+    native, expected = (
+        train(trial, task, checkpoints=Checkpoints(file, seconds=0, check_steps=64)),
+        train(trial, python),
+    )
+    assert (native.native, expected.native) == (True, False)
+    np.testing.assert_allclose(native.history.metrics(2), expected.history.metrics(2), rtol=1e-12)
+    np.testing.assert_allclose(*(one.history.evaluated_metrics[-1][1] for one in (native, expected)), rtol=1e-12)
+    assert file.documents
+    assert findings(train(trial, task, checkpoints=Checkpoints(file, seconds=math.inf))) == findings(native)
+    assert native_step(task.recording((("of another task", "last"),))) is None
 
 
 @pytest.mark.parametrize("name", ["MountainCar-v0", "MountainCarContinuous-v0", "Acrobot-v1"])
@@ -50,7 +103,7 @@ def test_a_customised_environment_has_no_native_step():
 
 def test_the_check_notices_a_difference():
     task = task_of("Hopper-v5")
-    assert not agrees(replace(native_step(task), step=MUJOCO_STEPS["Walker2d-v5"]), task)
+    assert not agrees(replace(native_step(task), step=MUJOCO_STEPS["Walker2d-v5"].step), task)
 
 
 def test_a_step_that_differs_gives_way_with_a_note(monkeypatch):

@@ -127,10 +127,10 @@ def test_a_resumed_trial_has_the_metrics_of_the_unbroken_one(algorithm, caplog):
     check(resumed.history)
 
 
-def test_a_metric_takes_gymnasiums_step_and_its_parts_add_up_to_the_return():
+def test_a_native_step_gives_metrics_whose_parts_add_up_to_the_return():
     parts = tuple((f"reward_{part}", "sum") for part in ("ctrl", "forward", "survive"))
     outcome = train(*trial_on("Hopper-v5", TINY_PPO, 192, parts, episodes=1))
-    assert not outcome.native
+    assert outcome.native
     np.testing.assert_allclose(outcome.history.metrics(3).sum(1), outcome.history.episodes()[:, 1], rtol=1e-5)
 
 

@@ -45,6 +45,7 @@ def trial_of(algorithm, task, steps, engine="eager"):
     ("algorithm", "env", "steps", "engine"),
     [
         pytest.param(TINY_PPO, Env("Hopper-v5"), 1000, "compiled", id="native MuJoCo, compiled"),
+        pytest.param(TINY_PPO, Env("Ant-v5"), 700, "eager", id="a speed from where the torso was last seen"),
         pytest.param(TINY_PPO, Env("Reacher-v5"), 1000, "eager", id="a goal drawn at each reset"),
         pytest.param(TINY_PPO, Env("Hopper-v5", options={"ctrl_cost_weight": 1}), 1000, "eager", id="MuJoCo in Python"),
         pytest.param(TINY_PPO, Env("FrozenLake-v1"), 1000, "eager", id="random transitions"),
