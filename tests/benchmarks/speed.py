@@ -21,7 +21,6 @@ from torch import nn
 from users_algorithms import PQN, DroQ, Residual
 
 from harness import A2C, A3C, DQN, MLP, PPO, SAC, Env, Evaluation, Memory, TargetNetwork, atari, preset
-from harness.envs.mujoco_steps import MUJOCO_STEPS
 from harness.envs.task import resolve
 from harness.executor.jobs.provenance import provenance
 from harness.registry.trial import Trial, derive_seed
@@ -30,6 +29,10 @@ from harness.training.trial import train
 
 PPO_STEPS = 6 * 2048
 REPEATS = 3
+PPO_TASKS = [
+    f"{name}-v5"
+    for name in ["HalfCheetah", "Hopper", "InvertedDoublePendulum", "InvertedPendulum", "Reacher", "Swimmer", "Walker2d"]
+]
 
 
 def ours(algorithm, task, steps, engine="compiled"):
@@ -92,7 +95,7 @@ def show(work, our_time, their_time, ratio, target=""):
 
 def ppo_mujoco():
     times = []
-    for name in MUJOCO_STEPS:
+    for name in PPO_TASKS:
         task = resolve(Env(name))
         our_time, their_time, physics = compare_ppo(task, lambda task=task: bare_physics(task))
         times.append((our_time, their_time, physics))
