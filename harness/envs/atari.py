@@ -91,14 +91,13 @@ class Preprocessed(gym.Wrapper[Pixels, Any, Any, Any]):
     """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
-        import cv2
+        from harness.envs.atari_screens import Screens  # which loads numba
 
         super().__init__(env)
-        cv2.setNumThreads(0)
         game: Any = env.unwrapped
         self.observation_space = gym.spaces.Box(0, 255, (_STACK, _SIDE, _SIDE), np.uint8)
-        self._ale, self._cv2 = game.ale, cv2
-        self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
+        self._ale = game.ale
+        self._screens = Screens(*self._ale.getScreenDims(), side=_SIDE)
         self._serves = game.get_action_meanings()[1] == "FIRE"
 
     @property
@@ -115,7 +114,7 @@ class Preprocessed(gym.Wrapper[Pixels, Any, Any, Any]):
         for _ in range(self.np_random.integers(1, _MOST_NO_OPS + 1)):
             self.env.step(0)
         self._play(int(self._serves))
-        self._stack = np.stack([self._frame()] * _STACK)
+        self._stack = np.stack([self._screens.frame()] * _STACK)
         return self._stack, {}
 
     def step(self, action: Any) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
@@ -126,7 +125,7 @@ class Preprocessed(gym.Wrapper[Pixels, Any, Any, Any]):
         if life_lost and self._serves:  # or a policy that never presses FIRE would wait for ever
             more, terminated, truncated, info = self._play(1)
             reward += more
-        self._stack = np.concatenate([self._stack[1:], self._frame()[None]])
+        self._stack = np.concatenate([self._stack[1:], self._screens.frame()[None]])
         return self._stack, reward, terminated, truncated, info | {"life_lost": life_lost}
 
     def _play(self, action: Any) -> tuple[float, bool, bool, dict[str, Any]]:
@@ -135,12 +134,9 @@ class Preprocessed(gym.Wrapper[Pixels, Any, Any, Any]):
             _, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
             if terminated or truncated:
-                self._screens[:] = self._ale.getScreenGrayscale()
+                for which in range(2):
+                    self._screens.read(self._ale, which)
                 break
             if frame >= _REPEAT - 2:
-                self._ale.getScreenGrayscale(self._screens[frame % 2])
+                self._screens.read(self._ale, frame % 2)
         return total, terminated, truncated, info
-
-    def _frame(self) -> Any:
-        """The brighter of the last two screens at each pixel, since sprites flicker."""
-        return self._cv2.resize(np.maximum(*self._screens), (_SIDE, _SIDE), interpolation=self._cv2.INTER_AREA)

@@ -15,7 +15,7 @@ from harness.registry.errors import InputError
 
 # By a pattern of ids: the extra, and the modules that it brings, of which the first registers the ids.
 _EXTRAS = {
-    rf"ALE/.*|.*NoFrameskip-v\d|({'|'.join(ATARI_GAMES)})(Deterministic|-ram)?(-v\d)?": ("atari", ("ale_py", "cv2")),
+    rf"ALE/.*|.*NoFrameskip-v\d|({'|'.join(ATARI_GAMES)})(Deterministic|-ram)?(-v\d)?": ("atari", ("ale_py",)),
     r"MiniWorld-.*": ("pixels", ("miniworld",)),
     r"(CarRacing|LunarLander|BipedalWalker).*": ("pixels", ("Box2D", "pygame")),
     r"MinAtar/.*": ("minatar", ("minatar",)),

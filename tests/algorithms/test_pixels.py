@@ -1,6 +1,7 @@
 import importlib.util
 from ctypes.util import find_library
 
+import cv2
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -91,6 +92,21 @@ def test_an_episode_is_a_whole_game_while_each_life_ends_a_return(breakout):
     assert rollout.terminated[: int(end)].sum() == rollout.cut[: int(end)].sum() == 5
     assert rollout.reward[: int(end)].sum() == score
     assert torch.equal(rollout.observation[:, 1:], rollout.next_observation[:, :-1])
+
+
+@pytest.mark.parametrize(
+    "game", ["Enduro", "Carnival", *(pytest.param(game, marks=pytest.mark.matrix) for game in ("Pong", "AirRaid"))]
+)
+def test_frames_are_opencvs_to_the_bit(game):
+    """Carnival's screen has 214 rows and AirRaid's 250, where most have 210."""
+    with task_of(f"ALE/{game}-v5").make() as env:
+        env.reset(seed=0)
+        emulator, screens, step = env.unwrapped, [], env.unwrapped.step
+        emulator.step = lambda action: (step(action), screens.append(emulator.ale.getScreenGrayscale()))[0]
+        for action in np.random.default_rng(0).integers(env.action_space.n, size=200):
+            frame = env.step(action)[0][-1]
+            expected = cv2.resize(np.maximum(*screens[-2:]), (84, 84), interpolation=cv2.INTER_AREA)
+            np.testing.assert_array_equal(frame, expected)
 
 
 def test_replay_stores_each_frame_once_and_gives_it_back(breakout):
