@@ -59,3 +59,8 @@ def diverged(score):
 
 
 CRASHED = {"score": None, "status": "crashed", "cause": "ValueError: oops"}
+
+
+def shown(folder):
+    """Returns the HTML of a report's page, without the scripts at its end."""
+    return (folder / "report.html").read_text().partition("</main>")[0]

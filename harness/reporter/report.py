@@ -1,14 +1,14 @@
 """An experiment's report, built from its stored summaries alone."""
 
-import base64
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import jinja2
 import pandas as pd
 
 from harness.reporter.hyperparameters import Hyperparameters
+from harness.reporter.page.document import page
 from harness.reporter.render import tables
 from harness.reporter.render.comparison_figures import profiles
 from harness.reporter.render.drawing import MAX_VARIANTS, Images
@@ -16,6 +16,7 @@ from harness.reporter.render.figures import diagnostic_curves, learning_curves
 from harness.reporter.render.tables import Table
 from harness.reporter.runs import Runs
 from harness.reporter.sections import (
+    answers,
     by_environment,
     each_run,
     effects,
@@ -79,7 +80,18 @@ class Report:
     metrics: Metrics | None = None
 
     @property
+    def rows(self) -> dict[str, pd.DataFrame]:
+        """The frames of the sections that have one, by stem."""
+        return {section.stem: section.rows for section in self.all_sections if section.rows is not None}
+
+    @functools.cached_property
+    def lead(self) -> answers.Answer:
+        return answers.answer(self.manifest, self.scores, self.rows, self.hyperparameters.grid)
+
+    @property
     def answer(self) -> list[str]:
+        if self.lead.stem != verdicts.STEM:
+            return list(map(str, self.lead.findings))
         return verdicts.answer(self.verdicts, self.manifest.baseline)
 
     @property
@@ -97,7 +109,7 @@ class Report:
             "runs": self.metrics.with_columns(runs) if self.metrics else runs,
             "table": table.assign(missing=asked - table["runs"] - table["crashed"], published=published).reset_index(),
             "anchors": self.scores.anchors[["random", "best"]].reset_index(),
-            **{section.stem: section.rows for section in self.all_sections if section.rows is not None},
+            **self.rows,
         }
 
 
@@ -159,8 +171,8 @@ def write_report(results: Results, experiment: str | Manifest) -> Report:
         **{f"{stem}.{kind}": image for stem, images in figures.items() for kind, image in images.items()},
         "table.md": _markdown(report),
         "table.tex": _latex(report),
-        "report.html": _html(report, figures, imported.curve_label(runs.for_curves())),
     }
+    files["report.html"] = page(report, runs, set(files))
     for stale in report.folder.iterdir():
         if stale.name.startswith(_SOME_REPORTS_HAVE) and stale.name not in files:
             stale.unlink()
@@ -196,19 +208,3 @@ def _markdown(report: Report) -> str:
 def _latex(report: Report) -> str:
     comments = [r"Needs \usepackage{booktabs}.", report.method, *report.notes]
     return "".join(f"% {' '.join(comment.split())}\n" for comment in comments) + tables.latex(report.normalized) + "\n"
-
-
-def _html(report: Report, figures: dict[str, Images], curve_label: str) -> str:
-    loader = jinja2.PackageLoader("harness.reporter")
-    template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html")
-    return template.render(
-        report=report,
-        curve_label=curve_label,
-        each_run=each_run.STEM,
-        images={stem: base64.b64encode(images["png"]).decode() for stem, images in figures.items() if images},
-        failed=report.scores.runs.query("status != 'finished'").to_dict("records"),
-        # Imported runs have none, and another --baseline drops the stored ones.
-        has_differences=any(report.manifest.variants.values()) and not report.manifest.sources,
-        max_variants=MAX_VARIANTS,
-        diagnosed_envs=_DIAGNOSED_ENVS,
-    )

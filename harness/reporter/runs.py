@@ -125,10 +125,10 @@ class Runs:
 
         A diverged run keeps its last value, or a mean would be of survivors alone.
         """
-        return _frame(self._lines)
+        return _frame(self.lines)
 
     @functools.cached_property
-    def _lines(self) -> list[Line]:
+    def lines(self) -> list[Line]:
         points = {entry: self._points(one) for entry, one in self.summaries.items() if one.status != "crashed"}
         marks: dict[str, set[int]] = defaultdict(set)
         for entry, own in points.items():
@@ -150,7 +150,7 @@ class Runs:
         A line starts once all its runs have a value, and ends with its median run. A shorter run keeps its last value.
         """
         cells: dict[tuple[str, str], list[Line]] = defaultdict(list)
-        for entry, steps, returns in self._lines:
+        for entry, steps, returns in self.lines:
             if (known := np.isfinite(returns)).any() and "seconds" in (summary := self.summaries[entry]).curves:
                 cells[entry.variant, entry.env].append((entry, seconds_at(steps[known], summary), returns[known]))
         lines = []

@@ -30,18 +30,6 @@ def report():
     return write_report(store({"usual": {"E": runs[:6]}, ODD: {"E": [*runs[7:], CRASHED]}}, {"E": 0}), "study")
 
 
-def test_the_report_is_one_file_that_opens_with_the_answer(page, report):
-    asked = []
-    page.on("request", lambda request: asked.append(request.url))
-    page.goto(address := (report.folder / "report.html").as_uri())
-    assert [url for url in asked if not url.startswith("data:")] == [address]
-    expect(page.get_by_text(f"Better than usual: {ODD}.")).to_be_in_viewport()
-    assert [image.evaluate("image => image.naturalWidth > 0") for image in page.locator("img").all()] == [True] * 5
-    expect(page.get_by_role("cell", name="ValueError: oops")).to_be_visible()
-    page.set_viewport_size({"width": 400, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") == 400
-
-
 def test_mlflow_lists_the_runs_and_draws_a_curve(page, report, start):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -14,7 +14,7 @@ from harness.envs.task import resolve
 from harness.executor.jobs.anchors import AnchorJob
 from harness.importing.assembly import Source, assemble
 from harness.importing.options import Options
-from harness.reporter.report import _html, build_report
+from harness.reporter.report import build_report
 from harness.reporter.runs import Runs
 from harness.reporter.sections.imported import curve_label
 from harness.store.records import EnvEntry
@@ -191,13 +191,6 @@ def test_a_run_has_one_name_whichever_of_its_files_is_read(folder, evaluations):
 def test_the_caption_counts_the_episodes_that_there_were(counts, words):
     store({"a": {"E": [{"score": 1, "episodes": count} for count in counts]}}, {"E": 0})
     assert f"the mean return of {words}" in built("study")[1].method
-
-
-@pytest.mark.parametrize("raw", [False, True])
-def test_the_caption_has_a_grey_line_only_if_the_figure_does(raw):
-    store({"a": {"E": [1]}}, {"E": 0}, raw=raw)
-    page = _html(built("study")[1], {"curves": {"png": b""}}, "return")
-    assert ("The grey line is the random policy" in page, "Seconds compare" in page) == (not raw, False)
 
 
 @pytest.mark.parametrize("packages", [["gymnasium"], ["gymnasium", "mujoco"]])

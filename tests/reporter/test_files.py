@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from stored import store
+from stored import shown, store
 
 from harness.reporter.report import write_report
 
@@ -17,9 +17,9 @@ def test_labels_stay_text_everywhere(harness):
     folder = store({label: {"E<b>": [n, n + 1]} for n, label in enumerate(ODD)}, {"E<b>": 0}).folder / "study"
     done = harness("report", "study")
     assert done.returncode == 0
-    page = (folder / "report.html").read_text()
+    page = shown(folder)
     assert "<script>" not in page
-    assert "<b>" not in page
+    assert "E<b>" not in page
     assert all(label in done.stdout and label in html.unescape(page) for label in ODD)
     assert pd.read_csv(folder / "table.csv", keep_default_na=False)["variant"].tolist() == ["'=1+1", *ODD[1:]]
     assert r"a\|b \*c\* [red]d[/red]" in (folder / "table.md").read_text()

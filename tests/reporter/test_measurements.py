@@ -1,5 +1,5 @@
 import pandas as pd
-from stored import store
+from stored import shown, store
 
 from harness.reporter.report import write_report
 
@@ -30,4 +30,4 @@ def test_a_title_stays_out_of_paths_and_old_files_go():
     report_of([{"kind": "x", "q": 1}])
     folder = report_of([{"kind": "x", "q": 1}], title="../<b>").folder
     assert [path.name for path in folder.glob("measured-*")] == ["measured-b.csv"]
-    assert "<b>" not in (folder / "report.html").read_text()
+    assert "<b>" not in shown(folder)

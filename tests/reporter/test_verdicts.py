@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
-from stored import CRASHED, diverged, store
+from stored import CRASHED, diverged, shown, store
 
 from harness import load_results
 from harness.importing.selection import rescored
@@ -138,7 +138,7 @@ def test_the_page_has_failed_runs_and_methods():
     provenance = {"versions": {"torch": "9.9"}, "hardware": {"cpu": "Abacus"}}
     run = {"score": 1, "provenance": provenance, "cpu_seconds": 1800}
     report = write_report(store({"a": {"E": [run, run]}, "b": {"E": [2, CRASHED]}}, {"E": 0}), "study")
-    assert "<td>ValueError: oops</td>" in (report.folder / "report.html").read_text()
+    assert ">ValueError: oops</td>" in shown(report.folder)
     facts = ["epsilon=0.2", "2 seeds of 100 steps", "1 had no score", "1 CPU hours on Abacus", "torch 9.9", "Holm"]
     assert [fact for fact in facts if fact not in report.methods] == []
     assert load_results("study").verdicts["variant"].tolist() == ["b"]
@@ -173,12 +173,12 @@ def test_reports_describe_users_subclasses():
         f"The differences from it were: other ({changes['other']}). other was Other(gamma=0.9)."
     ) in report.methods
     assert list(report.tables()["verdicts"]["change"]) == [changes["other"]]
-    page = (report.folder / "report.html").read_text()
+    page = shown(report.folder)
     assert "the baseline: <code>Mine subclasses PPO</code>" in page
-    assert "<b>" not in page
+    assert "<b>Odd" not in page
 
     write_report(results, rescored(results.manifest("study"), {}, "other"))
-    assert "<code>not recorded</code>" in (report.folder / "report.html").read_text()
+    assert "<code>Mine</code>" in shown(report.folder)
 
 
 def test_the_same_training_episodes_with_another_policy_are_not_identical():

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from harness.reporter.render.comparison_figures import drawn_scores
-from harness.reporter.render.tables import Table, number
+from harness.reporter.render.tables import Table, decimal
 from harness.reporter.runs import Runs
 from harness.reporter.sections.section import Section
 from harness.reporter.stats.scores import Scores
@@ -23,7 +23,7 @@ def robustness(runs: Runs, scores: Scores) -> Section | None:
     hyperparameter = frame.columns[3]
     rows = frame.merge(scores.runs[["variant", "env", "seed", "score", "normalized"]]).dropna(subset="score")
     cells = [
-        [str(variant), *map(number, group["normalized"].quantile([0.1, 0.25, 0.5, 0.75, 0.9])), str(len(group))]
+        [str(variant), *map(decimal, group["normalized"].quantile([0.1, 0.25, 0.5, 0.75, 0.9])), str(len(group))]
         for variant, group in rows.groupby("variant", sort=False)
     ]
     table = Table(f"Percentiles over {hyperparameter}", ["Variant", "10", "25", "50", "75", "90", "Runs"], cells, [])

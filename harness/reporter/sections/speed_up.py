@@ -86,6 +86,11 @@ def _rows(frame: pd.DataFrame, env: str | None = None) -> Iterator[dict[str, Any
             yield row | {"refusal": _why_untimed(parallel) if real and not is_timed else None}
 
 
+def variants_by_row(runs: Runs) -> dict[tuple[str, int, str], str]:
+    """Returns the variant behind each method, number of workers and mode."""
+    return {(row["method"], row["workers"], row["mode"]): row["variant"] for row in _spent(runs)}
+
+
 def _label(row: dict[str, Any]) -> str:
     return f"{row['method']}, {row['workers']}, {row['mode']}"
 

@@ -140,22 +140,27 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def openings(baseline: str, margin: float) -> dict[str, str]:
+    """Returns how a sentence about each verdict starts."""
+    return {
+        BETTER: f"Better than {baseline}",
+        WORSE: f"Worse than {baseline}",
+        EQUIVALENT: f"Equivalent to {baseline}, within {margin:g}",
+        OPEN: f"Not yet told apart from {baseline}",
+        IDENTICAL: f"Bit for bit the same as {baseline}",
+    }
+
+
 def answer(section: Section | None, baseline: str) -> list[str]:
     """Returns the verdicts as sentences, from the best variant down."""
     if section is None or section.rows is None:
         return []
-    openings = {
-        BETTER: f"Better than {baseline}",
-        WORSE: f"Worse than {baseline}",
-        EQUIVALENT: f"Equivalent to {baseline}, within {section.rows['margin'].max():g}",
-        OPEN: f"Not yet told apart from {baseline}",
-        IDENTICAL: f"Bit for bit the same as {baseline}",
-    }
     rows = section.rows.sort_values("difference", ascending=False)
     is_small = rows["within_margin"].fillna(False) & rows["verdict"].isin([BETTER, WORSE])
     labels = rows["variant"].mask(is_small, rows["variant"] + " (within the margin)")
     named = labels.groupby(rows["verdict"]).agg("; ".join)
-    return [f"{opening}: {named[verdict]}." for verdict, opening in openings.items() if verdict in named]
+    starts = openings(baseline, rows["margin"].max())
+    return [f"{opening}: {named[verdict]}." for verdict, opening in starts.items() if verdict in named]
 
 
 def about_the_design(manifest: Manifest, *, paired: bool = False) -> Iterator[str]:
