@@ -22,7 +22,9 @@ from harness.store.results import Results
 from harness.terminal import output
 from harness.terminal.looks import design_of, show_look
 from harness.terminal.progress import follow
+from harness.tracking import ui
 from harness.tracking.mirror import Mirror, MirrorError
+from harness.tracking.settings import tracking_uri
 
 
 def execute(
@@ -52,7 +54,7 @@ def execute(
         output.remark(note)
     output.remark(f"{name}: {len(trials)} trials to run, {len(work.wanted.trials) - len(trials)} already done.")
     with ExitStack() as stack:
-        mirror = stack.enter_context(Mirror(results, [name])) if mlflow else None
+        mirror = stack.enter_context(Mirror(results, [name], more_to_come=bool(missing))) if mlflow else None
         if rounds:
             crashes, work = _run_rounds(rounds, Context.capture(plan.file), results, jobs, cluster), rounds.work()
         else:
@@ -60,7 +62,9 @@ def execute(
         output.report(report := _report(work, results))
         try:
             if mirror:
-                mirror.finish()
+                (experiment_id,) = mirror.finish()
+                if (uri := tracking_uri(results)).startswith("http"):
+                    output.remark(f"In MLflow: {ui.link(uri, experiment_id)}")
         except MirrorError as error:
             output.remark(f"{error}\nEvery result is stored, and `harness ui` will try again.")
     return report, crashes

@@ -39,7 +39,7 @@ def records(folder):
     found = {}
     for path in Path(folder).glob("_trials/*/summary.json"):
         summary = json.loads(path.read_text())
-        for name in ("ended", "seconds", "cpu_seconds", "provenance"):
+        for name in ("started", "ended", "curve_times", "seconds", "cpu_seconds", "provenance"):
             del summary[name]
         del summary["curves"]["seconds"]
         with np.load(path.with_name("history.npz")) as history:

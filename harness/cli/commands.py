@@ -163,6 +163,7 @@ def _ui(args: Namespace) -> bool:
         return False
     if settings.is_server(uri):
         output.labelled({name: ui.link(uri, ids[name]) for name in names})
+        output.remark(ui.WHY_THE_LINK)
         return True
     with ui.serving(results, args.port) as server:
         output.labelled({name: ui.link(f"http://{ui.HOST}:{args.port}", ids[name]) for name in names})

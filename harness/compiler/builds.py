@@ -11,12 +11,10 @@ import re
 import subprocess
 from pathlib import Path
 
-import platformdirs
-
 from harness.compiler.ir import UncompilableError
 from harness.process.locks import file_lock
 from harness.registry.fingerprint import digest
-from harness.registry.settings import find_compiler
+from harness.registry.settings import cache_folder, find_compiler
 
 _TUNING = ["-march=native", "-mprefer-vector-width=512"] if platform.machine() == "x86_64" else ["-mcpu=native"]
 # No -ffast-math: a NaN has to survive for divergence to show. Integers wrap around, as torch's do.
@@ -27,10 +25,6 @@ _ACCIDENTS = (
     *map(os.strerror, (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ESTALE)),
     *("Killed", "Terminated", "out of memory", "memory exhausted", "File size limit exceeded"),
 )
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir("rl-harness"))
 
 
 @functools.cache

@@ -60,5 +60,5 @@ def fault_in_resuming(trial: Trial, task: Task) -> str | None:
 
 def findings(outcome: Outcome) -> str:
     """Returns a checksum of all but the times."""
-    history = outcome.history.state_dict() | {"timeline": None}
+    history = outcome.history.state_dict() | {"timeline": None, "timestamps": None}
     return checksum((outcome.agent.state_dict(), outcome.steps, history))

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from harness.compiler.builds import cache_folder
 from harness.executor.dry_runs import DryRun
 from harness.executor.estimates import PROCESS_BYTES, START_UP_SECONDS, process_bytes
 from harness.executor.jobs.kinds import Job
@@ -24,6 +23,7 @@ from harness.executor.plan import COMPILE_FROM_STEPS
 from harness.registry.config import classes_in
 from harness.registry.errors import InputError
 from harness.registry.fingerprint import digest
+from harness.registry.settings import cache_folder
 from harness.rollout import native_loop
 from harness.snapshots.parts import is_ours
 from harness.store.files import WriteError

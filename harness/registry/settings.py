@@ -2,10 +2,17 @@
 
 import os
 import shutil
+from pathlib import Path
+
+import platformdirs
 
 from harness.registry.errors import InputError
 
 VARIABLES = ("HARNESS_CHECKPOINT_SECONDS", "HARNESS_STALL_SECONDS", "HARNESS_MLFLOW_SECONDS")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir("rl-harness"))
 
 
 def find_compiler() -> str | None:

@@ -73,6 +73,7 @@ class Summary(Record):
     provenance: dict[str, Any]
     numerics: int = 1
     """The `NUMERICS_VERSION` that it was trained with. Records of version 1 lack the field."""
+    started: Annotated[float | None, _IF_ANY] = None
     ended: float
     steps: int = 0
     episodes: int = 0
@@ -91,6 +92,8 @@ class Summary(Record):
     unstable_episodes: int = 0
     curve_steps: list[int] = []
     curves: dict[str, list[float | None]] = {}
+    curve_times: Annotated[list[float], _IF_ANY] = []
+    """When each of `curve_steps` was reached, in seconds after `started`. Unlike `seconds`, this clock never stops."""
     measurements: dict[str, list[dict[str, str | float | None]]] = {}
     metrics: Annotated[dict[str, MetricSummary], _IF_ANY] = {}
     info_keys: Annotated[list[str], _IF_ANY] = []
@@ -99,6 +102,7 @@ class Summary(Record):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         curves: list[list[Any]] = [*self.curves.values(), *(metric.curve for metric in self.metrics.values())]
+        curves += [self.curve_times] if self.curve_times else []
         if any(len(curve) != len(self.curve_steps) for curve in curves):
             raise ValueError("A curve has another length than its steps.")
         if not (self.trial or self.source):

@@ -1,20 +1,51 @@
 """What MLflow's client cannot do to its database."""
 
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 
+import mlflow
 from mlflow import MlflowClient
 from sqlalchemy import NullPool, create_engine, text
 
+from harness.registry.settings import cache_folder
+from harness.store.results import save
 from harness.tracking.settings import sqlite_uri
 
 
 def create_if_missing(database: Path) -> None:
-    """Makes the database under another name first, since one whose making was cut short would never open."""
-    if not database.exists():
-        for leftover in database.parent.glob("unfinished.db*"):
-            leftover.unlink()
-        MlflowClient(sqlite_uri(unfinished := database.with_name("unfinished.db"))).search_experiments()
-        unfinished.replace(database)
+    """Makes the database under another name first, since one whose making was cut short would never open.
+
+    MLflow takes seconds to run its migrations, so an empty one is kept in the cache.
+    """
+    if database.exists():
+        return
+    unfinished, cached = database.with_name("unfinished.db"), cache_folder() / f"mlflow-{mlflow.__version__}.db"
+    _remove(unfinished)
+    try:
+        save(unfinished, cached.read_bytes())
+        _settle(unfinished)
+    except (OSError, sqlite3.Error):
+        _remove(unfinished)
+        MlflowClient(sqlite_uri(unfinished)).search_experiments()
+        with suppress(OSError):
+            save(cached, unfinished.read_bytes())
+        _settle(unfinished)
+    unfinished.replace(database)
+
+
+def _remove(database: Path) -> None:
+    for path in database.parent.glob(f"{database.name}*"):  # with its journal
+        path.unlink()
+
+
+def _settle(database: Path) -> None:
+    """Checks an empty database, and has the artifacts of its experiment "Default" kept beside it."""
+    with closing(sqlite3.connect(database)) as connection, connection:
+        if connection.execute("PRAGMA quick_check").fetchall() != [("ok",)]:
+            raise sqlite3.DatabaseError("database disk image is malformed")
+        artifacts = database.absolute().with_name("artifacts") / "0"
+        connection.execute("UPDATE experiments SET artifact_location = ?", [artifacts.as_uri()])
 
 
 def move_artifacts(uri: str, experiment_id: str, old: str, new: str) -> None:

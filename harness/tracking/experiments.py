@@ -9,6 +9,7 @@ from mlflow.exceptions import MlflowException
 from harness.registry.fingerprint import digest
 from harness.store.records import Manifest, Summary
 from harness.store.results import Results, save
+from harness.tracking.contents import RESERVED
 from harness.tracking.database import move_artifacts
 from harness.tracking.runs import MAX_VALUE_LENGTH, SUBJECT, VERSION, mirrored_runs
 from harness.tracking.settings import is_server, own_folder, tracking_uri, users_uri
@@ -18,7 +19,8 @@ _NOTE, _LAST_QUESTION = "mlflow.note.content", "harness.question"
 
 
 def version_of(summary: Summary) -> str:
-    return repr(summary.ended)
+    """An earlier release's run is replaced if a diagnostic there has taken the name of a score."""
+    return repr(summary.ended) + " with diagnostics renamed" * bool(RESERVED & summary.curves.keys())
 
 
 def open_experiment(client: MlflowClient, results: Results, manifest: Manifest) -> str:
@@ -28,7 +30,7 @@ def open_experiment(client: MlflowClient, results: Results, manifest: Manifest) 
     tags = {_NAME: digest(name), _FOLDER: str(results.folder), _FOLDER_ID: _folder_id(results)}
     experiment = _find(client, results, name, tags)
     if experiment is None:
-        # Without the first tag, the UI opens in its view for language models.
+        # The first tag says that it is of training, and not of a language model.
         tags |= {"mlflow.experimentKind": "custom_model_development", _NOTE: question, _LAST_QUESTION: question}
         return _create(client, name, None if is_server(uri) else artifacts.as_uri(), tags)
     if experiment.lifecycle_stage == "deleted":  # its name stays taken

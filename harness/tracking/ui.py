@@ -1,6 +1,7 @@
 """MLflow's own UI, served to this machine only."""
 
 import contextlib
+import re
 import socket
 import subprocess
 import sys
@@ -14,9 +15,15 @@ from harness.store.results import Results
 from harness.tracking.settings import environment, own_folder, tracking_uri
 
 HOST = "127.0.0.1"
+WHY_THE_LINK = (
+    "The link leads to the runs. From its home page, MLflow opens an experiment on its traces of language models, "
+    'until you choose "Model training" at the top left.'
+)
 
 
 def link(base: str, experiment_id: str) -> str:
+    """Returns the address of an experiment's runs, without any password that `base` holds."""
+    base = re.sub(r"(?<=://)[^/]*@", "", base)
     return f"{base.rstrip('/')}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
 
 
@@ -31,11 +38,9 @@ def check_port(port: int) -> None:
 def serving(results: Results, port: int) -> Iterator["subprocess.Popen[bytes]"]:
     """Enters once the server answers."""
     log_path = own_folder(results) / "server.log"
-    options = ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
-    options += ["--backend-store-uri", tracking_uri(results)]
-    options += ["--default-artifact-root", (own_folder(results) / "artifacts").as_uri()]
+    arguments = [tracking_uri(results), (own_folder(results) / "artifacts").as_uri(), str(port)]
     with log_path.open("wb") as log:
-        command = [sys.executable, "-P", "-m", "mlflow", "server", *options]
+        command = [sys.executable, "-P", "-m", "harness.tracking.server", *arguments]
         server = (group := ProcessGroup()).start(command, stdout=log, stderr=log, env=environment())
     try:
         while not _answers(port):

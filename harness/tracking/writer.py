@@ -1,7 +1,6 @@
 """Copying records into MLflow. This is the one process that writes there, and the only one that imports it."""
 
-import hashlib
-import math
+import os
 import select
 import sys
 import time
@@ -13,14 +12,14 @@ from mlflow.entities import Metric, Param
 
 from harness.process.locks import file_lock
 from harness.registry.fingerprint import digest
-from harness.registry.notation import flatten
-from harness.store.metrics import in_place_of_return
 from harness.store.records import Candidate, Entry, Manifest, StudyRecord, Summary
 from harness.store.results import Results
+from harness.tracking.contents import Times, early_scores, parameters, points, report_scores
 from harness.tracking.database import create_if_missing
 from harness.tracking.experiments import open_experiment, version_of
-from harness.tracking.runs import MAX_VALUE_LENGTH, NewRun, Runs
+from harness.tracking.runs import MAX_VALUE_LENGTH, TIMESTAMPS, NewRun, Runs
 from harness.tracking.settings import own_database, own_folder, tracking_uri, users_uri
+from harness.tracking.stamps import report_version, stamp, state_of_files
 
 _POLL_SECONDS = 5
 _REPORT = "report"
@@ -44,9 +43,11 @@ class Writer:
         # Other commands may be copying the same experiment. Who did so last is kept beside the lock.
         last_writer = own_folder(self._results) / f"{digest(self._name)}.writer"
         with file_lock(last_writer.with_suffix(".lock")):
+            files = state_of_files(self._results, self._name) if is_last else ""  # before any of them is read
             manifest = self._results.manifest(self._name)
+            is_first = not last_writer.exists() or last_writer.read_text() != self._signature
             # The last pass trusts nothing that it remembers, since runs can be deleted and restored in the UI.
-            if is_last or not last_writer.exists() or last_writer.read_text() != self._signature:
+            if is_first or is_last:
                 last_writer.write_text(self._signature)
                 with self._setup_lock:
                     self._experiment_id = open_experiment(self._client, self._results, manifest)
@@ -55,38 +56,56 @@ class Writer:
             trials = {_subject(entry, manifest): entry for entry in manifest.entries}
             # First, so that old and new are never active together.
             self._runs.hide_all_but({*current, *trials, _REPORT})
-            self._copied = {subject: written for subject, written in self._copied.items() if subject in trials}
-            current |= {subject for subject, entry in trials.items() if self._copy_trial(subject, entry, manifest)}
+            current |= self._copy_trials(trials, manifest, is_last=is_last)
+            if is_last or (is_first and self._runs.has_metric("normalized")):
+                self._rescore(trials, manifest, is_last=is_last)
             if not is_last or self._copy_report():
                 current.add(_REPORT)
             self._runs.hide_all_but(current)
+            if is_last:
+                stamp(self._results, self._name, files, self._experiment_id)
         return self._experiment_id
 
-    def _copy_trial(self, subject: str, entry: Entry, manifest: Manifest) -> bool:
-        """Copies the trial, and returns whether it has a record."""
-        path = self._results.summary_path(entry.key)
-        written = path.stat().st_mtime_ns if path.exists() else 0  # or it is packed
-        if self._copied.pop(subject, None) != written:
-            if not (summary := self._results.summary(entry.key)):
-                return False
-            self._runs.show(subject, version_of(summary), self._trial_run(entry, summary, manifest))
-        self._copied[subject] = written
-        return True
+    def _copy_trials(self, trials: dict[str, Entry], manifest: Manifest, *, is_last: bool) -> set[str]:
+        """Copies those whose records have changed, and returns the subjects of all that have a record."""
+        copied, self._copied, shown = self._copied, {}, {}
+        for subject, entry in trials.items():
+            path = self._results.summary_path(entry.key)
+            written = path.stat().st_mtime_ns if path.exists() else 0  # or it is packed
+            if copied.get(subject) != written:
+                if not (summary := self._results.summary(entry.key)):
+                    continue
+                shown[entry] = self._runs.show(subject, version_of(summary), self._trial_run(entry, summary, manifest))
+                self._runs.update_earlier(shown[entry], f"{entry.variant} / {entry.env} / {entry.seed}", _name(entry))
+            self._copied[subject] = written
+        if shown and not is_last:
+            for entry, scores in early_scores(self._results, manifest, list(shown)).items():
+                self._runs.set_metrics(shown[entry], scores)
+        return set(self._copied)
+
+    def _rescore(self, trials: dict[str, Entry], manifest: Manifest, *, is_last: bool) -> None:
+        """Gives the runs the report's scores. Before the last pass, it only puts earlier ones on the present scale."""
+        scores = report_scores(self._results, manifest)
+        for subject in self._copied:
+            run_id = self._runs.active_id(subject)
+            if trials[subject] in scores and (is_last or self._runs.has_metric("normalized", run_id)):
+                self._runs.set_metrics(run_id, scores[trials[subject]])
 
     def _trial_run(self, entry: Entry, summary: Summary, manifest: Manifest) -> NewRun:
-        ended = int(1000 * summary.ended)
+        times, ended = Times.of(summary), int(1000 * summary.ended)
 
         def fill(run_id: str) -> None:
-            params = [Param(name, value[:MAX_VALUE_LENGTH]) for name, value in _parameters(summary).items()]
-            metrics = [
-                Metric(_metric_name(name), value, ended, step) for name, step, value in _points(summary, manifest)
-            ]
+            params = [Param(name, value[:MAX_VALUE_LENGTH]) for name, value in parameters(summary).items()]
+            own = list(points(summary, manifest))
+            timestamps = times.milliseconds([step for _, step, _ in own])
+            metrics = [Metric(name, value, at, step) for (name, step, value), at in zip(own, timestamps, strict=True)]
             self._client.log_batch(run_id, metrics, params)
 
-        name, started = f"{entry.variant} / {entry.env} / {entry.seed}", ended - int(1000 * (summary.seconds or 0))
-        tags = {**_place(entry), "status": summary.status, "cause": summary.cause}
+        started = int(1000 * (summary.started or summary.ended - (summary.seconds or 0)))
+        tags = {**_place(entry), "status": summary.status, "cause": summary.cause, TIMESTAMPS: times.source}
         tags |= {"metric": manifest.metric.column, "better": manifest.metric.better} if manifest.metric else {}
-        return NewRun(name, tags, fill, started, ended, "FINISHED" if summary.status == "finished" else "FAILED")
+        status = "FINISHED" if summary.status == "finished" else "FAILED"
+        return NewRun(_name(entry), tags, fill, started, ended, status)
 
     def _copy_study(self, study: StudyRecord) -> Iterator[str]:
         """Makes a run for the study, with its candidates nested in it, and yields their subjects."""
@@ -114,14 +133,16 @@ class Writer:
         folder, now = self._results.folder / self._name, int(1000 * time.time())
         if not (folder / "runs.csv").exists():
             return False
-        files = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
-        version = digest(
-            {str(path.relative_to(folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
-        )
+        version = report_version(self._results, self._name)
         run = NewRun(_REPORT, {}, lambda run_id: self._client.log_artifacts(run_id, str(folder)), now, now)
         if not self._client.list_artifacts(run_id := self._runs.show(_REPORT, version, run)):
             run.fill(run_id)  # `_mlflow` was deleted, and the store is elsewhere
         return True
+
+
+def _name(entry: Entry) -> str:
+    """The seed comes first, since the UI cuts a name off after some sixteen characters."""
+    return f"s{entry.seed}: {entry.variant} / {entry.env}"
 
 
 def _place(entry: Entry) -> dict[str, object]:
@@ -138,32 +159,6 @@ def _subject(entry: Entry, manifest: Manifest) -> str:
     return digest(_place(entry) | scoring)
 
 
-def _parameters(summary: Summary) -> dict[str, str]:
-    if summary.source:
-        return {"source": summary.source}
-    trial = summary.trial
-    parameters = {"algorithm": trial["algorithm"]["class"], **dict(flatten(trial["algorithm"]))}
-    return parameters | {f"trial.{name}": str(trial[name]) for name in ("seed", "steps", "engine", "device")}
-
-
-def _points(summary: Summary, manifest: Manifest) -> Iterator[tuple[str, int, float]]:
-    by_metric = {metric.column: in_place_of_return(metric, summary) for metric in manifest.metrics}
-    for name, curve in (summary.curves | {name: own.curves["return"] for name, own in by_metric.items()}).items():
-        yield from (
-            (name, step, value) for step, value in zip(summary.curve_steps, curve, strict=True) if value is not None
-        )
-    for name, own in {"return": summary, **by_metric}.items():
-        yield from ((f"eval_{name}", step, value) for step, value in own.evaluations if not math.isnan(value))
-    scored = by_metric[manifest.metric.column] if manifest.metric else summary
-    for name, value in (("training_score", scored.training_score), ("eval_score", scored.eval_score)):
-        if value is not None and not math.isnan(value):
-            yield name, summary.steps, value
-
-
-def _metric_name(name: str) -> str:
-    return "".join(character if character.isalnum() or character in "- " else "_" for character in name)[:250]
-
-
 def _is_last_pass_requested(seconds: float) -> bool:
     """Waits that long at most for the parent to ask for the last pass."""
     return bool(select.select([sys.stdin], [], [], seconds)[0])
@@ -178,7 +173,7 @@ def _mirror(results: Results, name: str) -> str:
     return writer.sync(is_last=True)
 
 
-if __name__ == "__main__":
+def main() -> None:
     folder = Results(sys.argv[1])
     try:
         for experiment_name in sys.argv[2:]:
@@ -187,3 +182,4 @@ if __name__ == "__main__":
         cause = " ".join(str(error).split())[:400] or type(error).__name__
         is_damaged = not users_uri() and ("malformed" in cause or "not a database" in cause)
         sys.exit(f"{own_database(folder)} is damaged. Delete it, and it will be made anew." if is_damaged else cause)
+    os._exit(0)  # the libraries' exit handlers take a second

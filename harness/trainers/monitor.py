@@ -59,6 +59,7 @@ class Monitor:
                 with self._lock:
                     self._origin = self._origin if next_report else _times()
                     self.history.timeline.append((steps, time.monotonic() - self._origin[0]))
+                    self.history.add_timestamp(steps)
                 next_report = steps + self.trial.steps / _REPORTS
                 self._on_progress(min(steps, self.trial.steps))
             # An environment in another process waits for us, and the trainer waits for that, so the policy is at rest.

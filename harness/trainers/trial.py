@@ -63,6 +63,7 @@ def train(
         steps = trial.steps  # until its logs are read
     elif not (divergence or episodes.counted or (monitor.policy and steps >= _WELL_SHORT * trial.steps)):
         raise InputError(_why_no_episode(trainer, steps, trial.steps))
+    history.add_timestamp(steps)
     if monitor.policy and not divergence:
         divergence = _evaluate_last(monitor, min(steps, trial.steps))
     advice = "give it {eval_env} for that" if isinstance(trainer, Command) else "use run.make_eval_env() for that"

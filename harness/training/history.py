@@ -1,6 +1,7 @@
 """What a trial notes as it goes. Only the episodes grow with its length."""
 
 import math
+import time
 from array import array
 from collections.abc import Sequence
 from typing import Any, SupportsFloat
@@ -21,6 +22,8 @@ class History:
         self._diagnostics: dict[str, dict[int, list[float]]] = {}
         self.evaluations: list[tuple[int, float]] = []
         self.timeline: list[tuple[int, float]] = [(0, 0.0)]
+        self.timestamps: list[tuple[int, float]] = [(0, time.time())]
+        """When steps were reached, in seconds since 1970. It is empty if the trial's start is not known."""
         self.notes: list[str] = []
         self.measurements: dict[str, list[dict[str, str | float | None]]] = {}
         self.drawn: dict[str, float] = {}
@@ -75,6 +78,10 @@ class History:
             raise ValueError("Only the first column of a measurement may be text.")
         self.measurements.setdefault(title, []).append({name: _cell(value) for name, value in row.items()})
 
+    def add_timestamp(self, step: int) -> None:
+        if self.timestamps and step > self.timestamps[-1][0]:
+            self.timestamps.append((step, time.time()))
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
@@ -103,6 +110,7 @@ class History:
             "diagnostics": self._diagnostics,
             "evaluations": self.evaluations,
             "timeline": self.timeline,
+            "timestamps": self.timestamps,
             "notes": self.notes,
             "measurements": self.measurements,
             "drawn": self.drawn,
@@ -112,6 +120,7 @@ class History:
         self._episodes, self._diagnostics = array("d", state["episodes"].tobytes()), state["diagnostics"]
         self.evaluations, self.timeline, self.notes = state["evaluations"], state["timeline"], state["notes"]
         self.measurements, self.drawn = state["measurements"], state["drawn"]
+        self.timestamps = state.get("timestamps", [])
         values, self.evaluated_metrics, info_keys = state.get("metrics", (np.zeros(0), [], []))
         self._metrics, self.info_keys = array("d", values.tobytes()), set(info_keys)
 

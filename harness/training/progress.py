@@ -80,6 +80,7 @@ class Progress(StepCount):
         if steps >= self._next_report:
             self._next_report = steps + max(1, self.budget // _REPORTS)
             context.history.timeline.append((steps, context.clock.seconds))
+            context.history.add_timestamp(steps)
             self._on_report(steps)
             context.state.programs.reach(steps / self.budget)
         self._evaluate_before(steps + 1)
@@ -102,6 +103,7 @@ class Progress(StepCount):
     def evaluate(self, steps: Sequence[int]) -> None:
         """Scores the present policy, as that of these steps."""
         context = self._context
+        context.history.add_timestamp(self.steps)
         with context.clock.paused():
             if not all(weights.isfinite().all() for weights in context.agent.parameters()):
                 raise DivergedError("the weights are not finite")

@@ -90,6 +90,7 @@ def train(
         history.note("No weight changed, as happens when the budget ends within a warm-up, an episode or a batch.")
     note_if_never_compiled(context)
     history.timeline.append((run.steps, clock.seconds))
+    history.add_timestamp(run.steps)
     times = clock.seconds, clock.cpu_seconds
     return Outcome(
         agent, history, run.steps, *times, bool(context.native), divergence, context.workers, task.statistics

@@ -18,7 +18,7 @@ from harness.reporter.runs import Runs
 from harness.store.metrics import in_place_of_return, summarize, tally
 from harness.store.records import Anchor, EnvEntry, MetricAnchor
 from harness.store.results import Results, save
-from harness.tracking.writer import _points
+from harness.tracking.contents import points
 from harness.tuning.scoring import Scorer
 from harness.tuning.spaces import searches
 from harness.tuning.tuner import Tuner
@@ -143,7 +143,7 @@ def test_sources_with_other_scorings_are_compared_by_return(harness):
 
 def test_mlflow_gets_the_metrics_curves_and_its_scores():
     manifest = report({"a": [run([1, 3])]}, [10]).manifest
-    assert sorted(_points(Results("results").summary(manifest.entries[0].key), manifest)) == [
+    assert sorted(points(Results("results").summary(manifest.entries[0].key), manifest)) == [
         ("eval_return", 100, 100),
         ("eval_score", 100, 4),
         ("eval_sum_cost", 100, 4),

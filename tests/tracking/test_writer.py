@@ -1,14 +1,17 @@
 """What is active in a store that several folders share, with the writer in this process."""
 
+import math
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
-from stored import store, summary
+from stored import diverged, store, summary
 
+from harness import load_results
 from harness.store.records import Candidate, StudyRecord
 from harness.store.results import Results, save
 from harness.tracking.settings import sqlite_uri
@@ -60,6 +63,10 @@ def active(client, experiment):
     return {run.info.run_id for run in client.search_runs([experiment])}
 
 
+def by_seed(client, experiment):
+    return client.search_runs([experiment], "tags.seed != ''", order_by=["tags.seed"])
+
+
 def report_file(client, experiment, name):
     (run,) = client.search_runs([experiment], "attributes.run_name = 'report'")
     return Path(client.download_artifacts(run.info.run_id, name))
@@ -71,11 +78,12 @@ def as_format_1_wrote(client, results, experiment=None):
         record = results.summary(entry.key)
         tags = {
             "key": entry.key,
+            "seed": str(entry.seed),
             "status": "finished",
             "harness.subject": subject,
             "harness.version": repr(record.ended),
         }
-        run_id = client.create_run(experiment, tags=tags).info.run_id
+        run_id = client.create_run(experiment, tags=tags, run_name=f"a / E / {entry.seed}").info.run_id
         client.log_metric(run_id, "training_score", record.training_score)
     return experiment
 
@@ -172,8 +180,12 @@ def test_an_earlier_releases_experiment_goes_to_the_folder_that_holds_its_record
     owner, other = folder("owner", 1), folder("other", 2)
     experiment = as_format_1_wrote(client, owner)
     before = active(client, experiment)
+    client.update_run(by_seed(client, experiment)[1].info.run_id, name="my favourite")
     assert sync(other) != experiment
     assert (sync(owner), active(client, experiment)) == (experiment, before)
+    runs = by_seed(client, experiment)
+    assert [run.info.run_name for run in runs] == ["s0: a / E", "my favourite"]
+    assert {(run.data.metrics["score"], run.data.tags["timestamps"]) for run in runs} == {(1, "unknown")}
 
 
 def test_the_duplicates_that_an_earlier_release_left_are_hidden(client):
@@ -182,3 +194,42 @@ def test_the_duplicates_that_an_earlier_release_left_are_hidden(client):
         as_format_1_wrote(client, train(results, 2), experiment)
     assert (sync(results), scores(client, experiment)) == (experiment, [2, 2])
     assert len(scores(client, experiment, ViewType.ALL)) == 6
+
+
+def test_points_have_the_times_that_are_known_and_say_which(client):
+    curves = {"return": [1, 2], "seconds": [2, 8]}
+    timed = {"score": 2, "seconds": 8, "curves": curves, "evaluations": [(75, 1), (100, 2)]}
+    runs = [timed | {"started": 1e9 - 60, "curve_times": [10, 50]}, timed, {"score": 2, "curves": {"return": [1, 2]}}]
+
+    def seconds_before_the_end(run, name):
+        return [1e9 - point.timestamp / 1000 for point in client.get_metric_history(run.info.run_id, name)]
+
+    runs = by_seed(client, sync(store({"a": {"E": runs}}, {"E": 0})))
+    assert [run.data.tags["timestamps"] for run in runs] == ["recorded", "estimated", "unknown"]
+    assert [seconds_before_the_end(run, "return") for run in runs] == [[50, 10], [6, 0], [0, 0]]
+    assert seconds_before_the_end(runs[0], "eval_return") == [30, 10]
+    assert [(run.info.end_time - run.info.start_time) / 1000 for run in runs] == [60, 8, 1.5]
+
+
+def test_score_and_normalized_are_the_reports_as_that_changes(client):
+    def mirrored(*, is_last=True):
+        runs = by_seed(client, Writer(results, "study").sync(is_last=is_last))
+        return [[run.data.metrics.get(name, math.nan) for name in ("score", "normalized")] for run in runs]
+
+    same_name = {"score": 4, "curves": {"return": [1, 4], "score": [70, 80]}}
+    results = store({"a": {"E": [same_name, 6, diverged(None), None]}}, {"E": 2})
+    np.testing.assert_equal(mirrored(is_last=False), [[4, math.nan], [6, math.nan], [2, math.nan]])
+    assert mirrored() == [[4, 0.5], [6, 1], [2, 0]]
+    first = by_seed(client, sync(results))[0]
+    assert first.data.metrics["diagnostics/score"] == 80
+    assert len(client.get_metric_history(first.info.run_id, "normalized")) == 1
+
+    key = results.manifest("study").entries[-1].key
+    save(results.summary_path(key), summary(key, 10))
+    np.testing.assert_equal(mirrored(is_last=False), [[4, 0.25], [6, 0.5], [2, 0], [10, math.nan]])
+    change(results, score="evaluation")
+    assert mirrored() == [[8, 1 / 3], [12, 5 / 9], [2, 0], [20, 1]]
+    assert mirrored() == load_results("study").runs[["score", "normalized"]].to_numpy().tolist()
+    change(results, raw=True)
+    np.testing.assert_equal(mirrored()[:2], [[8, math.nan], [12, math.nan]])
+    assert by_seed(client, sync(results))[0].info.run_id == first.info.run_id

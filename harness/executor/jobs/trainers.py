@@ -93,6 +93,7 @@ class TrainerJob(TrialJob):
         return summary.model_dump(include=fields) | {
             "steps": logged.last_step,
             "outcome": outcome,
+            "curve_times": [],  # its steps were not seen as it took them
             "notes": [*notes, *map(_for_a_class, run.notes)],
         }
 

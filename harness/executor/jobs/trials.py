@@ -168,6 +168,7 @@ def findings(outcome: Outcome, budget: int, recorded: Recorded = ()) -> dict[str
         "cpu_seconds": outcome.cpu_seconds,
         "native_step": outcome.native,
         **metrics.findings(history, recorded, marks),
+        **_times(history.timestamps, marks),
         "curve_steps": marks,
         "curves": {
             **{name: binned(rows[:, 0], rows[:, 1], marks) for name, rows in history.diagnostics().items()},
@@ -176,6 +177,13 @@ def findings(outcome: Outcome, budget: int, recorded: Recorded = ()) -> dict[str
             "seconds": [rounded(seconds) for seconds in np.interp(marks, *np.transpose(history.timeline))],
         },
     }
+
+
+def _times(timestamps: list[tuple[int, float]], marks: list[int]) -> dict[str, Any]:
+    if not timestamps:
+        return {}
+    steps, times = np.transpose(timestamps)
+    return {"started": times[0], "curve_times": np.interp(marks, steps, times - times[0]).round(3).tolist()}
 
 
 def _digest(outcome: Outcome) -> str:
