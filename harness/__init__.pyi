@@ -2,12 +2,17 @@ from . import buffers as buffers, losses as losses, nn as nn
 from .algorithms.a2c import A2C as A2C
 from .algorithms.a3c import A3C as A3C
 from .algorithms.acer import ACER as ACER
+from .algorithms.adaptive_rate import AdaptiveRate as AdaptiveRate
 from .algorithms.async_q import AsyncQ as AsyncQ, Schedules as Schedules
 from .algorithms.asynchronous import LogUniform as LogUniform
 from .algorithms.cem import CEM as CEM
+from .algorithms.crossq import CrossQ as CrossQ, RenormalizedMLP as RenormalizedMLP
+from .algorithms.distributional import Atoms as Atoms, DistributionalDQN as DistributionalDQN, Quantiles as Quantiles
 from .algorithms.dqn import DQN as DQN, Dueling as Dueling
 from .algorithms.fitted_critic import FittedCritic as FittedCritic
 from .algorithms.ppo import PPO as PPO
+from .algorithms.pqn import PQN as PQN
+from .algorithms.rainbow import Noisy as Noisy, Rainbow as Rainbow
 from .algorithms.reinforce import Baseline as Baseline, Reinforce as Reinforce
 from .algorithms.sac import SAC as SAC
 from .algorithms.sac_parts import (
@@ -18,6 +23,8 @@ from .algorithms.sac_parts import (
     TargetNetwork as TargetNetwork,
     TunedEntropy as TunedEntropy,
 )
+from .algorithms.simba import SimBa as SimBa
+from .algorithms.tqc import TQC as TQC
 from .algorithms.trpo import TRPO as TRPO
 from .algorithms.vpg import AdaptiveVPG as AdaptiveVPG
 from .algorithms.vppo import VPPO as VPPO

@@ -1,6 +1,6 @@
 """Each preset with its size and its pace changed, so that it learns a toy task in a second."""
 
-from harness import A2C, A3C, ACER, CEM, DQN, PPO, SAC, TRPO, VPPO, AdaptiveVPG, AsyncQ, Reinforce, preset
+from harness import A2C, A3C, ACER, CEM, DQN, PPO, PQN, SAC, TRPO, VPPO, AdaptiveVPG, AsyncQ, Reinforce, preset
 
 _REPLAY = {"memory.batch": 32, "memory.warm_up": 100, "gamma": 0.5}
 # For each class: changes, and the steps that it needs in order to learn.
@@ -23,6 +23,7 @@ _QUICK = {
     # Its clip holds the policy near those that filled the memory.
     VPPO: ({**_REPLAY, "learning_rate": 0.003, "value_layers": (16,), "memory.size": 120}, 800),
     DQN: ({**_REPLAY, "learning_rate": 0.02, "update_interval": 2}, 800),
+    PQN: ({"actors": 4, "horizon": 8, "minibatch": 16, "learning_rate": 0.02, "gamma": 0.5}, 1600),
     SAC: ({**_REPLAY, "learning_rate": 0.003}, 1200),
 }
 
@@ -30,9 +31,10 @@ _QUICK = {
 def quick(name):
     """The config, and its budget."""
     config = preset(name)
-    changes, steps = _QUICK[type(config)]
+    changes, steps = next(_QUICK[kind] for kind in type(config).__mro__ if kind in _QUICK)
     leaves = dict(config.leaves())
     only_if_there = {"target.rate": 0.1, "target_interval": 40, "action_embedding": 8, "lstm.cells": 8, "lstm.span": 4}
+    only_if_there |= {"critic_network.hidden": (16,), "network.warm_up": 8, "critic_network.warm_up": 8, "critics": 2}
     changes = {"network.hidden": (16,), **changes, **{path: v for path, v in only_if_there.items() if leaves.get(path)}}
     if name == "td-actor-critic":  # forty times the updates
         changes, steps = changes | {"learning_rate": 0.005}, 1500
@@ -43,6 +45,8 @@ def quick(name):
             changes | {"network.hidden": (32, 32), "network.activation": "relu", "learning_rate": 0.003},
             20_000,
         )
+    if name.startswith("droq"):
+        changes |= {"gradient_steps": 2, "policy_delay": 2}
     if name == "gorila":
         changes |= _REPLAY | {"memory.warm_up": 40}
     if name == "vppo":  # with two narrow ReLU layers, some seeds stall

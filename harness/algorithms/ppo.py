@@ -1,16 +1,18 @@
 """Proximal Policy Optimization: Schulman, Wolski, Dhariwal, Radford and Klimov (2017), Algorithm 1."""
 
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import torch
 from pydantic import model_validator
 from torch import Tensor
 
 from harness import (
+    AddedLater,
     Algorithm,
     Bounds,
     Count,
     Discount,
+    InputError,
     LearningRate,
     Positive,
     Rollout,
@@ -19,6 +21,7 @@ from harness import (
     Weight,
     evaluation_mode,
 )
+from harness.algorithms.adaptive_rate import AdaptiveRate
 from harness.buffers import minibatches
 from harness.losses import (
     GAE,
@@ -110,16 +113,26 @@ class PPO(Algorithm, GradientMethod):
     bootstrap_time_limits: bool = True
     """Whether a return goes on past a time limit, by the value of the state there."""
 
+    # The paper's Table 4.
+    adaptive_rate: Annotated[AdaptiveRate | None, AddedLater(None)] = None
+    """A rule that moves the learning rate after each rollout, to hold the KL divergence near a target."""
+    log_std_schedule: Annotated[tuple[float, float] | None, AddedLater(None)] = None
+    """The first and last log-std of a Gaussian policy, between which it moves linearly. With None it is learned."""
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         if self.lstm and self._batch_size % self.lstm.span:
             raise ValueError(f"lstm.span, {self.lstm.span}, must divide the minibatch, {self._batch_size}.")
         if self.anneal_clip and not isinstance(self.objective, Clip):
             raise ValueError("anneal_clip needs objective=Clip().")
+        if self.adaptive_rate and self.anneal_learning_rate:
+            raise ValueError("adaptive_rate needs anneal_learning_rate=False.")
+        if self.log_std_schedule and self.entropy_weight:
+            raise ValueError("log_std_schedule fixes the entropy, so it needs entropy_weight=None.")
         return self
 
     def agent(self, spaces: Spaces) -> ActorCritic:
-        return ActorCritic(
+        agent = ActorCritic(
             spaces,
             self.network,
             shared=self.shared_network,
@@ -127,11 +140,16 @@ class PPO(Algorithm, GradientMethod):
             bounds=Bounds(scale=self.scale_actions, clip=self.clip_actions),
             lstm=self.lstm,
         )
+        if self.log_std_schedule:
+            if agent.log_std is None:
+                raise InputError(f"log_std_schedule is for continuous actions, not {spaces.action_space}.")
+            agent.log_std.requires_grad_(False).fill_(self.log_std_schedule[0])
+        return agent
 
     def train(self, agent: ActorCritic, run: Run) -> None:
         optimizer = self.make_optimizer(agent.parameters(), self.learning_rate, self.max_grad_norm)
         scaler, rng = RewardScaler(self.gamma, self.actors), run.rng("minibatches")
-        now = run.keep(optimizer, scaler, rng, objective=self.objective)
+        now = run.keep(optimizer, scaler, rng, objective=self.objective, rate=self.learning_rate)
 
         @run.compile
         def update(ppo: PPO, minibatch: Batch) -> Tensor:
@@ -155,6 +173,13 @@ class PPO(Algorithm, GradientMethod):
             # A config holds finite numbers only, and a run that has diverged is to end as such, not as a crash.
             kl = torch.as_tensor(diagnostics["kl"]).nan_to_num(nan=1e30, posinf=1e30)
             now.objective = now.objective.adapt(float(kl))
+            if self.adaptive_rate:
+                run.log(learning_rate=now.rate)
+                now.rate = self.adaptive_rate(now.rate, float(kl))
+                optimizer.set_rate(now.rate)
+            if self.log_std_schedule and agent.log_std is not None:
+                first, last = self.log_std_schedule
+                agent.log_std.fill_(first + (last - first) * run.steps / run.budget)
 
     @torch.no_grad()
     def prepare(self, agent: ActorCritic, rollout: Rollout, scaler: RewardScaler) -> Batch:

@@ -8,17 +8,23 @@ from harness.algorithms.a3c import A3C
 from harness.algorithms.acer import ACER
 from harness.algorithms.async_q import AsyncQ
 from harness.algorithms.cem import CEM
+from harness.algorithms.crossq import CrossQ
+from harness.algorithms.distributional import Atoms, DistributionalDQN, Quantiles
 from harness.algorithms.dqn import DQN, Dueling
 from harness.algorithms.ppo import PPO
+from harness.algorithms.pqn import PQN
+from harness.algorithms.rainbow import Rainbow
 from harness.algorithms.reinforce import Baseline, Reinforce
 from harness.algorithms.sac import SAC
 from harness.algorithms.sac_parts import DoubleQ, Exploration, Smoothing, TargetNetwork
+from harness.algorithms.simba import SimBa
+from harness.algorithms.tqc import TQC
 from harness.algorithms.trpo import TRPO
 from harness.algorithms.vpg import AdaptiveVPG
 from harness.algorithms.vppo import VPPO
 from harness.buffers import Memory, Priorities
 from harness.losses import Alignment, Clip, TrustRegion
-from harness.nn import CNN, LSTM, MLP
+from harness.nn import CNN, LSTM, MLP, Optimizer
 
 
 class Preset(NamedTuple):
@@ -76,8 +82,29 @@ _VPPO_POST = VPPO(
     learning_rate=2e-4,
     max_grad_norm=10,
 )
+_RELU = MLP(activation="relu", init="torch")
+_DROQ = SAC(
+    network=_RELU,
+    critic_network=_RELU.replace(dropout=0.01, layer_norm=True),
+    double_q=DoubleQ(for_policy="mean"),
+    target=TargetNetwork(delayed=False),
+    gradient_steps=10,
+    policy_delay=10,
+    memory=Memory(batch=128),
+)
 _ATARI: dict[str, Any] = {"network": CNN(), "scale_rewards": False, "reward_clip": 1, "entropy_weight": 0.01}
 _NATURE = CNN(convolutions=((32, 8, 4), (64, 4, 2), (64, 3, 1)), hidden=(512,))
+_ATARI_REPLAY: dict[str, Any] = {
+    "network": _NATURE.replace(init="torch"),
+    "memory": Memory(size=1_000_000, batch=32, warm_up=50_000),
+    "update_interval": 4,
+    "target_interval": 10_000,
+    "reward_clip": 1,
+    "epsilon": 0.01,
+    "epsilon_share": 0.1,
+    "anneal_learning_rate": False,
+}
+_ATARI_ATOMS = Atoms(count=51, low=-10, high=10)
 
 PRESETS = {
     "reinforce": Preset(Reinforce(), "The Monte Carlo policy gradient, with reward-to-go."),
@@ -120,6 +147,13 @@ PRESETS = {
         DQN(target_interval=None, alignment=Alignment(), dueling=Dueling(value_share=0.5)),
         "DQN with no target network, held to the returns that followed.",
     ),
+    "c51": Preset(DistributionalDQN(learning_rate=1e-3), "DQN that learns the return's distribution, on fixed atoms."),
+    "qr-dqn": Preset(
+        DistributionalDQN(distribution=Quantiles(), learning_rate=1e-3, max_grad_norm=None),
+        "DQN that learns the return's quantiles.",
+    ),
+    "rainbow": Preset(Rainbow(learning_rate=1e-3), "DQN with six improvements, each a switch."),
+    "pqn": Preset(PQN(), "Q(λ) on parallel environments, with LayerNorm and no replay or target network."),
     "a3c": Preset(A3C(), "Asynchronous advantage actor-critic."),
     "a3c-lstm": Preset(A3C(lstm=LSTM(), shared_network=True), "A3C with an LSTM."),
     "async-q": Preset(AsyncQ(), "Asynchronous one-step Q-learning."),
@@ -141,6 +175,32 @@ PRESETS = {
         "SAC with no target network or entropy, with the hyperparameters that measured best.",
     ),
     "not-sac-post": Preset(_NOT_SAC_POST, "NoT-SAC as its author's post gives it."),
+    "tqc": Preset(TQC(), "SAC with truncated quantile critics."),
+    "tqc-paper": Preset(
+        TQC(critics=5, critic_network=_RELU.replace(hidden=(512, 512, 512))), "TQC with its paper's five large critics."
+    ),
+    "crossq": Preset(CrossQ(), "SAC with batch renormalisation in place of target networks."),
+    "crossq-paper": Preset(
+        CrossQ(critic_network=CrossQ().network.replace(hidden=(2048, 2048)), memory=Memory(warm_up=5000)),
+        "CrossQ with its paper's critics of 2048 units.",
+    ),
+    "droq": Preset(_DROQ, "SAC with dropout and LayerNorm in small critics, and 10 updates of them a step."),
+    "droq-paper": Preset(
+        _DROQ.replace(
+            {"network.hidden": (256, 256), "critic_network.hidden": (256, 256)},
+            gradient_steps=20,
+            policy_delay=20,
+            memory=Memory(warm_up=5000),
+        ),
+        "DroQ with its paper's 256 units and 20 updates a step.",
+    ),
+    "simba": Preset(SimBa(), "SAC with residual networks, standardised observations and weight decay."),
+    "simba-paper": Preset(
+        SimBa(gradient_steps=2, learning_rate=1e-4, memory=Memory(warm_up=5000)).replace(
+            {"network.hidden": (128,), "critic_network.hidden": (512,)}
+        ),
+        "SimBa with its paper's critics of 512 units, and 2 updates a step.",
+    ),
     "ppo-atari": Preset(
         PPO(
             **_ATARI,
@@ -160,18 +220,39 @@ PRESETS = {
     "acer-atari": Preset(ACER(**_ATARI, actors=16, warm_up=10_000), "ACER for images."),
     "a3c-atari": Preset(A3C(**_ATARI, shared_network=True, workers=16), "A3C for images, with its paper's 16 workers."),
     "dqn-atari": Preset(
-        DQN(
-            network=_NATURE.replace(init="torch"),
-            memory=Memory(size=1_000_000, batch=32, warm_up=50_000),
-            update_interval=4,
-            target_interval=10_000,
-            loss="huber",
-            reward_clip=1,
-            epsilon=0.01,
+        DQN(**_ATARI_REPLAY, loss="huber", learning_rate=1e-4), "DQN for images, with the network of its 2015 paper."
+    ),
+    "c51-atari": Preset(
+        DistributionalDQN(**_ATARI_REPLAY, distribution=_ATARI_ATOMS, optimizer=Optimizer("adam", eps=0.01 / 32)),
+        "C51 for images, at its paper's sizes.",
+    ),
+    "qr-dqn-atari": Preset(
+        DistributionalDQN(
+            **_ATARI_REPLAY,
+            distribution=Quantiles(count=200),
+            optimizer=Optimizer("adam", eps=0.01 / 32),
+            learning_rate=5e-5,
+            max_grad_norm=None,
+        ),
+        "QR-DQN for images, at its paper's sizes.",
+    ),
+    "rainbow-atari": Preset(
+        Rainbow(
+            **_ATARI_REPLAY, distribution=_ATARI_ATOMS, optimizer=Optimizer("adam", eps=1.5e-4), learning_rate=6.25e-5
+        ).replace({"memory.warm_up": 20_000, "target_interval": 8000}),
+        "Rainbow for images, at its paper's sizes.",
+    ),
+    "pqn-atari": Preset(
+        PQN(
+            network=_NATURE.replace(init="he", layer_norm=True),
+            actors=128,
+            horizon=32,
+            epochs=2,
+            epsilon=0.001,
             epsilon_share=0.1,
-            learning_rate=1e-4,
+            reward_clip=1,
             anneal_learning_rate=False,
         ),
-        "DQN for images, with the network of its 2015 paper.",
+        "PQN for images, at its paper's sizes.",
     ),
 }

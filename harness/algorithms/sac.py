@@ -2,7 +2,7 @@
 et al., 2018), DDPG (Lillicrap et al., 2016) and NoT-SAC (pocokhc, 2025)."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Self
 
 import torch
@@ -19,6 +19,7 @@ from harness import (
     LearningRate,
     Policy,
     Positive,
+    Rollout,
     Run,
     Spaces,
     Weight,
@@ -147,7 +148,7 @@ class SAC(Algorithm, GradientMethod):
             saturated = (sample.output.abs() > 3).float().mean()
             return torch.stack([entropy, agent.log_entropy_weight.detach().exp(), saturated])
 
-        for step in run.rollouts(Policy(act, bounds=Bounds(scale=True)), 1):
+        for step in self.rollouts(agent, run, Policy(act, bounds=Bounds(scale=True))):
             buffer.add(step)
             if run.steps >= self.memory.warm_up:
                 now.is_warming_up = False
@@ -159,6 +160,10 @@ class SAC(Algorithm, GradientMethod):
                     run.log(saturated=saturated)
                     if self.entropy:
                         run.log(entropy=entropy, entropy_weight=alpha)
+
+    def rollouts(self, agent: SquashedActorCritic, run: Run, policy: Policy) -> Iterator[Rollout]:
+        """Yields the experience to learn from, one step at a time."""
+        return run.rollouts(policy, 1)
 
     def critic_loss(
         self, agent: SquashedActorCritic, policy: Actor, critics: Iterable[Any], batch: Transitions
@@ -191,7 +196,9 @@ class SAC(Algorithm, GradientMethod):
         return -gain.mean()
 
     def policy_q(self, critics: list[Any], observation: Tensor, action: Tensor) -> Tensor:
-        """Returns the Q(s, a) that the policy climbs: the lower critic's, or the first's. The action is a vector."""
+        """Returns the Q(s, a) that the policy climbs: the lower, the first or the mean. The action is a vector."""
+        if self.double_q and self.double_q.for_policy == "mean":
+            return torch.stack([critic.of_vector(observation, action) for critic in critics]).mean(0)
         return least_q(critics if self.double_q and self.double_q.for_policy else critics[:1], observation, action)
 
     def measure(self, agent: SquashedActorCritic, run: Run, step: int) -> None:

@@ -1,7 +1,7 @@
 """The agent of the off-policy actor-critics, and the parts by which they differ."""
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import Field
@@ -52,8 +52,8 @@ class TargetNetwork(Config):
 class DoubleQ(Config):
     """Clipped double Q-learning has two critics, of which the lower makes the target (Fujimoto et al., 2018)."""
 
-    for_policy: bool = True
-    """Whether the policy climbs the lower one too, or the first."""
+    for_policy: bool | Literal["mean"] = True
+    """Whether the policy climbs the lower one too, or the first. With "mean" it climbs their mean, as in DroQ."""
 
 
 class Smoothing(Config):

@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from harness import Algorithm, Count, Discount, Positive, Range, Run, Spaces, evaluation_mode
+from harness.algorithms.adaptive_rate import AdaptiveRate
 from harness.algorithms.fitted_critic import FittedCritic, PolicyBatch
 from harness.nn import MLP, ActorCritic, GradientMethod, Network
-
-# A policy that has become deterministic no longer moves, and its step would grow without end.
-_LARGEST_RATE = 1.0
 
 
 class AdaptiveVPG(Algorithm, GradientMethod):
@@ -57,6 +55,4 @@ class AdaptiveVPG(Algorithm, GradientMethod):
 
     def adapt(self, rate: float, kl: float) -> float:
         """Returns the learning rate that follows a step of this KL divergence."""
-        if kl > 2 * self.target_kl:
-            return rate / 1.5
-        return min(rate * 1.5, _LARGEST_RATE) if kl < self.target_kl / 2 else rate
+        return AdaptiveRate(target_kl=self.target_kl)(rate, kl)

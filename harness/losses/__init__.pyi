@@ -29,4 +29,5 @@ from .value_losses import (
     Loss as Loss,
     measure_overestimation as measure_overestimation,
     penalty as penalty,
+    quantile_huber as quantile_huber,
 )

@@ -27,6 +27,21 @@ def penalty(loss: Loss, error: Tensor) -> Tensor:
     return slope * (error - 0.5 * slope)
 
 
+def quantile_huber(quantiles: Tensor, targets: Tensor) -> Tensor:
+    """Returns each quantile's loss |τ - 1(e < 0)| Huber(e), averaged over its errors e against all the targets.
+
+    Along the last axis, the i-th of N quantiles has τ = (i + 1/2) / N (Dabney et al., 2018). Targets get no gradient.
+    """
+    tau = (torch.arange(float(quantiles.shape[-1]))[:, None] + 0.5) / quantiles.shape[-1]
+    with torch.no_grad():
+        error = targets[..., None, :] - quantiles[..., None]
+        slope = error.clamp(-1, 1)
+        weighted = torch.where(error < 0, 1 - tau, tau) * slope
+        loss, gradient = (weighted * (error - 0.5 * slope)).mean(-1), -weighted.mean(-1)
+    # The gradient is given, since autograd would store a number for every pair and read it back.
+    return loss + gradient * (quantiles - quantiles.detach())
+
+
 class Alignment(Config):
     """Adds weight (G - prediction)² to a value loss, G being the return that followed, to hold back overestimates."""
 
@@ -52,8 +67,8 @@ class Alignment(Config):
 @torch.no_grad()
 def measure_overestimation(
     run: Run, step: int, greedy: Policy | Behaviour, q: Callable[[Tensor, Tensor], Tensor], gamma: float
-) -> None:
-    """Measures Q(s, a) beside the discounted return that followed, on greedy episodes.
+) -> Tensor:
+    """Measures Q(s, a) beside the discounted return that followed, on greedy episodes, and gives those returns.
 
     Where a time limit ends one, only its first state counts and those from which the limit weighs under 1%, and the
     last Q stands in for what was cut off.
@@ -68,3 +83,4 @@ def measure_overestimation(
         realised.append(discounted_sums(episode.reward, episode.cut, gamma)[:rows])
     means = {"predicted": torch.cat(predicted).mean(), "realised": torch.cat(realised).mean()}
     run.measure("Predicted Q and realised return", step=step, **means)
+    return torch.cat(realised)

@@ -35,16 +35,23 @@ class ActionValue(nn.Module):
     """The action-value function Q(s, a), for any network and any kind of action.
 
     With an `embedding`, the action passes through a layer of that width before it joins the state. With `features`,
-    the state is not an observation but a vector of that width, from a trunk that is shared with others.
+    the state is not an observation but a vector of that width, from a trunk that is shared with others. With
+    several `outputs`, such as quantiles, a value has so many columns.
     """
 
     def __init__(
-        self, spaces: Spaces, network: Network, embedding: int | None = None, *, features: int | None = None
+        self,
+        spaces: Spaces,
+        network: Network,
+        embedding: int | None = None,
+        *,
+        features: int | None = None,
+        outputs: int = 1,
     ) -> None:
         super().__init__()
         size = spaces.action_size
         self.embed = nn.Sequential(nn.Linear(size, embedding), nn.SiLU()) if embedding else nn.Identity()
-        self.layers = network.with_action(spaces, embedding or size, features=features)
+        self.layers = network.with_action(spaces, embedding or size, outputs, features=features)
         self.action_vector = ActionVector(spaces)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from harness.registry.trial import Trial
 from harness.store.records import NUMERICS_VERSION
 
 GOLDEN = Path(__file__).with_name("golden.json")
-CONTINUOUS = ("ddpg", "td3", "sac", "not-sac", "vppo", "ppo-paper", "a2c-trust-region")
+CONTINUOUS = ("ddpg", "td3", "sac", "not-sac", "vppo", "ppo-paper", "a2c-trust-region", "droq")
 
 
 def signature(config, env, steps):
@@ -30,7 +30,7 @@ def signature(config, env, steps):
 @pytest.mark.parametrize("name", [name for name in PRESETS if not name.endswith("-atari")])
 def test_results_change_only_with_a_revision(name, request):
     config, golden = quick(name)[0], json.loads(GOLDEN.read_text())
-    env = "Pendulum-v1" if name in CONTINUOUS else "CartPole-v1"
+    env = "Pendulum-v1" if name in CONTINUOUS or "discrete" not in config.supports else "CartPole-v1"
     steps = 1500 if name == "cem" or name.startswith("reinforce") else 130
     steps += 200 * (name in ("vppo", "not-sac"))  # which make no update until an episode of Pendulum has ended
     revisions = Trial(config, task_of(env).identity, 0, steps, Evaluation(), "eager").identity["code"]

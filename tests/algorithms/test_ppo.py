@@ -187,3 +187,21 @@ def test_an_objective_of_the_wrong_shape_is_an_error():
 @pytest.mark.parametrize("objective", [harness.Clip(), harness.AdaptiveKL()])
 def test_a_runaway_learning_rate_diverges(objective):
     assert "not finite" in run(TINY_PPO.replace(learning_rate=1e30, objective=objective), "Pendulum-v1", 640).divergence
+
+
+@pytest.mark.parametrize(("target", "factor"), [(1e-9, 1 / 1.5), (100, 1.5)])
+def test_the_learning_rate_adapts_to_the_kl_divergence(target, factor):
+    fixed = TINY_PPO.replace(anneal_learning_rate=False)
+    outcome = run(fixed.replace(adaptive_rate=harness.AdaptiveRate(target_kl=target)), "Pendulum-v1", 192)
+    assert outcome.history.diagnostics()["learning_rate"][:, 1] == pytest.approx([3e-4 * factor**n for n in range(3)])
+    assert not torch.equal(weights(outcome), weights(run(fixed, "Pendulum-v1", 192)))
+
+
+@pytest.mark.parametrize("engine", ["eager", "compiled"])
+def test_the_log_std_follows_its_schedule(engine):
+    outcome = run(TINY_PPO.replace(log_std_schedule=(-0.7, -1.6)), "Pendulum-v1", 192, engine=engine)
+    log_std = outcome.history.diagnostics()["entropy"][:, 1] - 0.5 * math.log(math.tau * math.e)
+    assert [*log_std, outcome.agent.log_std.item()] == pytest.approx([-0.7, -1, -1.3, -1.6], abs=1e-5)
+    assert outcome.history.notes == []
+    with pytest.raises(harness.InputError, match="for continuous actions"):
+        PPO(log_std_schedule=(0, -1)).agent(task_of("CartPole-v1").spaces)

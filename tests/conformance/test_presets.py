@@ -28,7 +28,9 @@ NO_BOOTSTRAP = {"reinforce", "cem", "ppo-paper"}
 
 def case(name, check):
     is_sampled = name in ONE_A_FAMILY and check in (*QUICK_CHECKS, ONE_A_FAMILY[name])
-    is_sampled |= (name, check) == ("dqn", "switches")
+    is_sampled |= (name, check) in {("dqn", "switches"), ("pqn", "time_limits"), ("rainbow", "time_limits")}
+    is_sampled |= name in ("pqn", "rainbow", "tqc", "crossq", "simba") and check == "compiled_equals_eager"
+    is_sampled |= name in ("rainbow", "simba") and check == "resuming"
     return pytest.param(name, check, marks=[] if is_sampled else pytest.mark.matrix)
 
 

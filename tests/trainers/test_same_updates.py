@@ -1,17 +1,21 @@
-"""From the same weights and the same transitions, the two sides of `ours-vs-sb3` make the same updates."""
+"""From the same weights and the same transitions, the two sides of `ours-vs-sb3` make the same updates.
+
+So do our QR-DQN, TQC and CrossQ and sb3-contrib's.
+"""
 
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import sb3_contrib
 import torch
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import DummyVecEnv
 from support import run, task_of
 
-from harness import Run, load_experiment
+from harness import Optimizer, Run, load_experiment, preset
 from harness.buffers import ReplayBuffer
 from harness.training.generators import global_generators
 
@@ -147,9 +151,9 @@ def batches(monkeypatch):
     return noted
 
 
-def learn_from(model, batches):
+def learn_from(model, batches, least=20):
     count, left = len(batches), iter(batches)
-    assert count >= 20
+    assert count >= least
     model.replay_buffer.sample = lambda *arguments, **keywords: next(left)
     model.train(count, len(batches[0].rewards))
 
@@ -171,8 +175,38 @@ def test_dqn(batches):
     assert list(map(ours.epsilon_at, shares)) == pytest.approx(list(map(model.exploration_schedule, 1 - shares)))
 
 
-def test_sac(batches, monkeypatch):
-    ours, theirs = sides("SAC on Pendulum-v1", {}, {})
+def contrib(name, env, network, **settings):
+    model = getattr(sb3_contrib, name)("MlpPolicy", env, policy_kwargs=network, seed=0, device="cpu", **settings)
+    model.set_logger(Logger(None, []))
+    return model
+
+
+def test_qr_dqn(batches):
+    changes = {"memory.warm_up": 200, "anneal_learning_rate": False, "optimizer": Optimizer("adam", eps=0.01 / 128)}
+    ours, network = preset("qr-dqn").replace(changes), {"net_arch": [64, 64], "n_quantiles": 25}
+    model = contrib("QRDQN", "CartPole-v1", network, batch_size=128, learning_rate=ours.learning_rate)
+
+    def weights(agent):
+        *body, matrix, bias = agent.parameters()  # their outputs go by quantile first, and ours by action
+        return [*body, *(one.unflatten(0, (2, 25)).transpose(0, 1).flatten(0, 1) for one in (matrix, bias))]
+
+    first, last = weights(first_agent(ours, "CartPole-v1")), weights(run(ours, "CartPole-v1", 490).agent)
+    copy(first * 2, parameters(model.quantile_net, model.quantile_net_target))
+    learn_from(model, batches)
+    assert_same_change(first, last, parameters(model.quantile_net))
+
+
+def squashed_sides(name):
+    if name == "sac":
+        ours, theirs = sides("SAC on Pendulum-v1", {}, {})
+        return ours, model_of(theirs, [lambda: gym.make("Pendulum-v1")])
+    ours = preset(name).replace({"memory.warm_up": 100, "network.hidden": (32, 32)})
+    return ours, contrib(type(ours).__name__, "Pendulum-v1", {"net_arch": [32, 32]})
+
+
+# CrossQ's larger steps and batch statistics amplify rounding sooner: from 3e-5 after 3 updates to 1e-2 after 21.
+@pytest.mark.parametrize(("name", "updates"), [("sac", 21), ("tqc", 21), ("crossq", 6)])
+def test_sac_and_its_kin(name, updates, batches, monkeypatch):
     noise = torch.randn(256, 1, generator=torch.Generator().manual_seed(0))
     monkeypatch.setattr(torch, "randn", lambda shape: noise)
     monkeypatch.setattr(torch.distributions.normal, "_standard_normal", lambda *arguments, **keywords: noise)
@@ -189,11 +223,12 @@ def test_sac(batches, monkeypatch):
             agent.log_entropy_weight,
         ]
 
-    first, last = weights(first_agent(ours, "Pendulum-v1")), weights(run(ours, "Pendulum-v1", 120).agent)
-    model = model_of(theirs, [lambda: gym.make("Pendulum-v1")])
+    ours, model = squashed_sides(name)
+    first, last = weights(first_agent(ours, "Pendulum-v1")), weights(run(ours, "Pendulum-v1", 99 + updates).agent)
     others = parameters(model.actor, model.critic, model.log_ent_coef)
     assert_alike_at_first(first, others)
     copy(first, others)
-    copy(parameters(model.critic), parameters(model.critic_target))
-    learn_from(model, batches)
+    if ours.target:
+        copy(parameters(model.critic), parameters(model.critic_target))
+    learn_from(model, batches, updates)
     assert_same_change(first, last, others)

@@ -16,17 +16,21 @@ class QNetwork(Agent):
 
     If `dueling`, Q(s, a) = V(s) + A(s, a) - mean A(s, ·). V and A each have a copy of a stock network's last hidden
     layer; on any other network they are linear in its features.
+
+    The heads give `outputs` numbers for each value. With more than one, a subclass's `action_values` makes Q of them.
     """
 
-    def __init__(self, spaces: Spaces, network: Network, *, dueling: bool = False, lstm: LSTM | None = None) -> None:
+    def __init__(
+        self, spaces: Spaces, network: Network, *, dueling: bool = False, lstm: LSTM | None = None, outputs: int = 1
+    ) -> None:
         super().__init__()
         self._spaces = spaces
         trunk, last = (network, ()) if lstm else network.without_last_layer()
         self.trunk, width = trunk.feature_extractor(spaces)
         self.recurrence = lstm.layer(width) if lstm else None
         width = lstm.cells if lstm else width
-        self.actions = network.mlp_head(width, spaces.action_size, hidden=last)
-        self.state = network.mlp_head(width, 1, hidden=last) if dueling else None
+        self.actions = network.mlp_head(width, spaces.action_size * outputs, hidden=last)
+        self.state = network.mlp_head(width, outputs, hidden=last) if dueling else None
 
     def forward(self, observation: Any) -> Tensor:
         """Returns Q(s, ·). A masked action's is finite and below any other, so that a maximum passes it over."""
@@ -36,11 +40,15 @@ class QNetwork(Agent):
         return self._from_features(features, observation)
 
     def _from_features(self, features: Tensor, observation: Any) -> Tensor:
+        return masked(self.action_values(features), self._mask(observation))
+
+    def action_values(self, features: Tensor) -> Tensor:
+        """Returns Q(s, ·) from the trunk's features, before any action is masked."""
         q: Tensor = self.actions(features)
         if self.state is not None:
             # Over forbidden actions too, or Q(s, a) would shift with the mask, which the network does not see.
             q = self.state(features) + q - q.mean(-1, keepdim=True)
-        return masked(q, self._mask(observation))
+        return q
 
     def q(self, observation: Any, action: Tensor) -> Tensor:
         """Returns Q(s, a)."""

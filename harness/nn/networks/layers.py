@@ -56,6 +56,13 @@ class Residual(nn.Sequential):
         return features + change
 
 
+class ChannelNorm(nn.LayerNorm):
+    """A LayerNorm over the channels at each place of an image."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
 class OnStateAndAction(nn.Module):
     """A function of an observation and an action, which joins the features of the observation."""
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from harness.envs.spaces import Spaces
 from harness.nn.networks.base import Network, Shape
-from harness.nn.networks.layers import Concatenated, OnConcatenation, Residual, initialized, unpacked
+from harness.nn.networks.layers import ChannelNorm, Concatenated, OnConcatenation, Residual, initialized, unpacked
 from harness.registry.config import AddedLater, Count
 from harness.registry.errors import InputError
 
@@ -180,6 +180,8 @@ class CNN(StockNetwork):
     """For each layer, the number of its filters, their size and their stride."""
     hidden: tuple[Count, ...] = (256,)
     activation: Activation = "relu"
+    layer_norm: Annotated[bool, AddedLater(False)] = False
+    """Whether a LayerNorm goes before each activation. After a convolution it is over the channels, as in PQN."""
 
     @classmethod
     def small(cls, **fields: Any) -> Self:
@@ -213,6 +215,13 @@ class CNN(StockNetwork):
                     + " Try network=CNN.small()." * (min(image[1:]) >= 3)
                 )
         return channels * height * width
+
+    def _activated(self, layer: nn.Linear | nn.Conv2d) -> list[nn.Module]:
+        layers = super()._activated(layer)
+        # A subclass that declares such a field gives it its own meaning.
+        if self.layer_norm and AddedLater(False) in type(self).model_fields["layer_norm"].metadata:
+            layers.insert(1, (ChannelNorm if isinstance(layer, nn.Conv2d) else nn.LayerNorm)(len(layer.weight)))
+        return layers
 
     def _convolutions(self, shape: tuple[int, ...]) -> list[nn.Module]:
         if len(shape) == 1:
