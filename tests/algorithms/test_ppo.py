@@ -52,6 +52,7 @@ SWITCHES = {
     "scale_actions": False,
     "clip_actions": False,
     "bootstrap_time_limits": False,
+    "log_std_schedule": (0, -1),
 }
 
 
@@ -97,7 +98,7 @@ def test_it_learns_values_under_a_time_limit(bootstrap, value):
 
 
 def test_every_field_is_among_the_switches():
-    assert {path for path, _ in PPO().leaves()} - {"objective", "network", "lstm"} == set(SWITCHES)
+    assert {path for path, _ in PPO().leaves()} - {"objective", "network", "lstm", "adaptive_rate"} == set(SWITCHES)
 
 
 @pytest.mark.parametrize(

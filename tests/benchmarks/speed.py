@@ -11,6 +11,7 @@ from statistics import geometric_mean, median
 
 import gymnasium as gym
 import mujoco
+import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from gymnasium.envs.classic_control import CartPoleEnv
@@ -18,9 +19,9 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack
 from torch import nn
-from users_algorithms import PQN, DroQ, Residual
+from users_algorithms import Residual
 
-from harness import A2C, A3C, DQN, MLP, PPO, SAC, Env, Evaluation, Memory, TargetNetwork, atari, preset
+from harness import A2C, A3C, DQN, MLP, PPO, PQN, SAC, DoubleQ, Env, Evaluation, Memory, TargetNetwork, atari, preset
 from harness.envs.task import resolve
 from harness.executor.jobs.provenance import provenance
 from harness.registry.trial import Trial, derive_seed
@@ -31,7 +32,15 @@ PPO_STEPS = 6 * 2048
 REPEATS = 3
 PPO_TASKS = [
     f"{name}-v5"
-    for name in ["HalfCheetah", "Hopper", "InvertedDoublePendulum", "InvertedPendulum", "Reacher", "Swimmer", "Walker2d"]
+    for name in [
+        "HalfCheetah",
+        "Hopper",
+        "InvertedDoublePendulum",
+        "InvertedPendulum",
+        "Reacher",
+        "Swimmer",
+        "Walker2d",
+    ]
 ]
 
 
@@ -199,6 +208,21 @@ def rltools():
         )
 
 
+def contrib():
+    """Beside sb3-contrib. As in the rows of SAC, the batch is as large as a layer."""
+    for width, steps, target in ((64, 1500, "10x"), (256, 500, "2.5x")):
+        sizes = {"network.hidden": (width, width), "memory": Memory(batch=width, warm_up=1)}
+        same = {"batch_size": width, "learning_starts": 1}
+        for name, kind in (("tqc", sb3_contrib.TQC), ("crossq", sb3_contrib.CrossQ)):
+            peer = partial(theirs, kind, policy_kwargs={"net_arch": [width, width]}, **same)
+            work = f"{kind.__name__}, Pendulum, {width}-{width}, batch {width}"
+            compare(work, target, preset(name).replace(sizes), "Pendulum-v1", steps, peer)
+        config = preset("qr-dqn").replace(sizes, update_interval=4, epsilon_share=0.1, target_interval=10_000)
+        network = {"net_arch": [width, width], "n_quantiles": config.distribution.count}
+        peer = partial(theirs, sb3_contrib.QRDQN, policy_kwargs=network, exploration_fraction=0.1, **same)
+        compare(f"QR-DQN, CartPole, {width}-{width}, batch {width}", target, config, "CartPole-v1", 6 * steps, peer)
+
+
 def vppo():
     """The defaults of the author's package, which the benchmark session installs."""
     import srl
@@ -236,7 +260,9 @@ def users_networks():
     network = MLP(activation="relu", init="torch")
     pace = {"gradient_steps": 4, "policy_delay": 4, "target": TargetNetwork(delayed=False)}
     sac = SAC(network=network, memory=Memory(warm_up=100), **pace)
-    droq = DroQ(**dict(sac.replace(critic_network=network.replace(dropout=0.01, layer_norm=True))))
+    droq = sac.replace(
+        critic_network=network.replace(dropout=0.01, layer_norm=True), double_q=DoubleQ(for_policy="mean")
+    )
     against_stock("DroQ, against SAC on DroQ's schedule", "1.6x", droq, sac, "Pendulum-v1", 2000)
     against_stock(
         "DroQ, against SAC with 4 whole updates", "1.6x", droq, sac.replace(policy_delay=1), "Pendulum-v1", 2000
@@ -286,7 +312,7 @@ def start_up():
     print(f"Building one new update: {build:.1f} s. --help: {command_seconds('--help'):.2f} s.")
 
 
-BESIDE_PEERS = ppo_mujoco, ppo_cartpole, a2c, dqn, sac, rltools, vppo, a3c, pong
+BESIDE_PEERS = ppo_mujoco, ppo_cartpole, a2c, dqn, sac, contrib, rltools, vppo, a3c, pong
 ROWS = {row.__name__: row for row in (*BESIDE_PEERS, users_networks, without_a_compiler, jobs, start_up)}
 
 if __name__ == "__main__":

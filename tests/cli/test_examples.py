@@ -12,7 +12,7 @@ from harness.registry.trial import Trial
 from harness.training.trial import train
 
 SOURCES = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/examples.md").read_text(), re.S)
-EXAMPLES = dict(zip(("residual", "droq", "dqn", "taxi"), SOURCES, strict=True))
+EXAMPLES = dict(zip(("residual", "subclass", "dqn", "taxi"), SOURCES, strict=True))
 
 
 def outcome_of(name, folder, steps=None, env=0):
@@ -26,7 +26,7 @@ def test_it_imports_only_public_names(name):
     assert set(re.findall(r"^from (harness\S*)", EXAMPLES[name], re.M)) <= {"harness", "harness.nn", "harness.buffers"}
 
 
-@pytest.mark.parametrize(("name", "steps"), [("residual", 4096), ("droq", 1200), ("dqn", 1500)])
+@pytest.mark.parametrize(("name", "steps"), [("residual", 4096), ("subclass", 1200), ("dqn", 1500)])
 def test_it_trains_on_the_compiled_path(name, steps, tmp_path):
     outcome = outcome_of(name, tmp_path, steps)
     assert (outcome.history.notes, outcome.divergence) == ([], None)
@@ -41,6 +41,6 @@ def test_on_taxi_only_the_unmasked_agent_takes_illegal_actions(tmp_path):
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize(("name", "least"), [("residual", 500), ("droq", -300), ("dqn", 150), ("taxi", -100)])
+@pytest.mark.parametrize(("name", "least"), [("residual", 500), ("subclass", -300), ("dqn", 150), ("taxi", -100)])
 def test_it_learns_within_its_budget(name, least, tmp_path):
     assert outcome_of(name, tmp_path).history.episodes()[-10:, 1].mean() > least

@@ -151,9 +151,9 @@ def batches(monkeypatch):
     return noted
 
 
-def learn_from(model, batches, least=20):
+def learn_from(model, batches):
     count, left = len(batches), iter(batches)
-    assert count >= least
+    assert count >= 20
     model.replay_buffer.sample = lambda *arguments, **keywords: next(left)
     model.train(count, len(batches[0].rewards))
 
@@ -204,10 +204,10 @@ def squashed_sides(name):
     return ours, contrib(type(ours).__name__, "Pendulum-v1", {"net_arch": [32, 32]})
 
 
-# CrossQ's larger steps and batch statistics amplify rounding sooner: from 3e-5 after 3 updates to 1e-2 after 21.
-@pytest.mark.parametrize(("name", "updates"), [("sac", 21), ("tqc", 21), ("crossq", 6)])
-def test_sac_and_its_kin(name, updates, batches, monkeypatch):
-    noise = torch.randn(256, 1, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("name", ["sac", "tqc", "crossq"])
+def test_sac_and_its_kin(name, batches, monkeypatch):
+    # Their log(1 - a² + 1e-6) is off where tanh saturates, which CrossQ's first policy reaches with the whole noise.
+    noise = torch.randn(256, 1, generator=torch.Generator().manual_seed(0)) * (0.25 if name == "crossq" else 1)
     monkeypatch.setattr(torch, "randn", lambda shape: noise)
     monkeypatch.setattr(torch.distributions.normal, "_standard_normal", lambda *arguments, **keywords: noise)
 
@@ -224,11 +224,11 @@ def test_sac_and_its_kin(name, updates, batches, monkeypatch):
         ]
 
     ours, model = squashed_sides(name)
-    first, last = weights(first_agent(ours, "Pendulum-v1")), weights(run(ours, "Pendulum-v1", 99 + updates).agent)
+    first, last = weights(first_agent(ours, "Pendulum-v1")), weights(run(ours, "Pendulum-v1", 120).agent)
     others = parameters(model.actor, model.critic, model.log_ent_coef)
     assert_alike_at_first(first, others)
     copy(first, others)
     if ours.target:
         copy(parameters(model.critic), parameters(model.critic_target))
-    learn_from(model, batches, updates)
+    learn_from(model, batches)
     assert_same_change(first, last, others)
