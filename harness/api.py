@@ -5,13 +5,15 @@ Each function imports what it needs, or `from harness import *` would bring pand
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Experiment
 from harness.registry.loading import find_experiment, load_experiment
+from harness.reporter.figures.plots import Plots
 from harness.store.results import Results
 
 if TYPE_CHECKING:
@@ -19,14 +21,17 @@ if TYPE_CHECKING:
 
     from harness.executor.policies import TrainedPolicy
     from harness.registry.config import Config
+    from harness.reporter.render.tables import Table
     from harness.reporter.report import Report
 
 
-@dataclass(frozen=True)
-class Frames:
+@dataclass(frozen=True, repr=False)
+class Frames(Plots):
     """An experiment's results as pandas frames, which `run_experiment` and `load_results` return.
 
-    The first four have the columns of the report's CSV files of the same names.
+    The first four have the columns of the report's CSV files of the same names. `runs`, `table`, `verdicts` and
+    `curves` have a column for each hyperparameter that varies. The methods make figures and tables for a paper, and a
+    notebook shows the report's tables.
     """
 
     runs: pd.DataFrame
@@ -43,6 +48,17 @@ class Frames:
     """The report's warnings, such as which trials crashed and why."""
     metrics: pd.DataFrame | None = None
     """The mean and interval of each metric and of the return, by variant and environment, if there are any."""
+    _shown: Sequence[Table] = field(default=(), kw_only=True, compare=False)
+
+    def __repr__(self) -> str:
+        from harness.reporter.render.tables import markdown
+
+        return "\n\n".join([*(f"{table.title}\n{markdown(table)}" for table in self._shown), *self.notes])
+
+    def _repr_html_(self) -> str:
+        from harness.reporter.render.notebook import html
+
+        return html(self._shown, self.notes)
 
 
 def preset(name: str) -> Config:
@@ -167,8 +183,16 @@ def _frames(report: Report) -> Frames:
     import pandas as pd
 
     tables = report.tables()
-    verdicts = tables.get("verdicts", pd.DataFrame())
     curves = report.metrics.curves() if report.metrics else report.curves
+    shown = [section.table for section in (report.verdicts, *report.sections) if section and section.table.rows]
     return Frames(
-        tables["runs"], tables["table"], tables["anchors"], verdicts, curves, report.notes, tables.get("metrics")
+        tables["runs"],
+        tables["table"],
+        tables["anchors"],
+        tables.get("verdicts", pd.DataFrame()),
+        report.hyperparameters.added_to(curves),
+        report.notes,
+        tables.get("metrics"),
+        _findings=report.findings,
+        _shown=[report.normalized, report.raw, *shown],
     )

@@ -58,8 +58,8 @@ def harness(capfd):
 
 @pytest.fixture
 def without_curves(monkeypatch):
-    """Reports leave out the four figures that all have, which take most of their time. Sections still draw theirs."""
-    monkeypatch.setattr("harness.reporter.report._figures", lambda runs, report: [{}] * 4)
+    """Reports leave out their figures, which take most of their time."""
+    monkeypatch.setattr("harness.reporter.report.write_figures", lambda findings, folder: [])
 
 
 @pytest.fixture

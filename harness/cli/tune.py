@@ -25,7 +25,7 @@ from harness.terminal.progress import follow
 from harness.tuning.scoring import CrashError, Scorer
 from harness.tuning.spaces import searches_of
 from harness.tuning.tuner import Tuner
-from harness.tuning.winner import winner_source
+from harness.tuning.winner import loading, winner_source
 
 _STEPS, _SEEDS, _TEST_SEEDS = 100_000, 3, 10
 
@@ -65,8 +65,9 @@ def tune(args: Namespace) -> bool:
             output.remark(str(error))
             return False
 
-    source = winner_source(expression, overrides, {study.variant: changes for study, changes in winners})
-    winner = ExperimentFile(results.report_folder(name) / "winner.py", source.encode())
+    path, tuned = results.report_folder(name).resolve() / "winner.py", {study.variant: own for study, own in winners}
+    source = winner_source(loading(file, path) if file else expression, overrides, tuned)
+    winner = ExperimentFile(path, source.encode())
     searched = {path for search in spaces.values() for path in search.space}
     kept = [change for change in args.set if not parse_assignments([change]).keys() & searched]
     final = make_plan(winner.load(), name, winner, args.engine, overrides=kept, device=args.device)
@@ -85,13 +86,13 @@ def tune(args: Namespace) -> bool:
 
 
 def _subject(args: Namespace) -> tuple[Experiment, str, ExperimentFile | None, str]:
-    """Returns the untuned experiment, the expression that makes it, its file if it has one, and its name."""
+    """Returns the untuned experiment, the expression that makes it or else its file, and its name."""
     if args.on is None:
         try:
             file = find_experiment(args.subject)
         except InputError as error:
             raise InputError(f"{error} To tune a preset, name an environment after it.") from None
-        return file.load(), f"load_experiment({file.built_in or str(file.path)!r})", file, file.name
+        return file.load(), "", file, file.name
     presets, envs = split([args.subject], []), split([args.on], [])
     # By evaluation, or less exploration would pass for better learning.
     fields: dict[str, Any] = {"envs": envs, "steps": _STEPS, "seeds": _TEST_SEEDS, "score": "evaluation"}

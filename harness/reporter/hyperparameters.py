@@ -14,6 +14,10 @@ from harness.reporter.runs import RUN, Runs
 
 Values = dict[str, Any]
 """Hyperparameters by dotted path. Each is a number, a bool or text."""
+_COLUMNS_OF_FRAMES = (
+    "variant env seed status step steps episodes return score normalized seconds key cause area runs diverged crashed "
+    "missing published mean iqm median gap change difference p verdict margin look"
+)
 _NUMBER = re.compile(r"\d*\.?\d+(?:e[-+]?\d+)?")
 
 
@@ -50,7 +54,7 @@ class Hyperparameters:
         paths = list(dict.fromkeys(path for own in (planned, *by_env.values()) for path in varying_paths(own.values())))
         drawn = list(dict.fromkeys(path for summary in runs.summaries.values() for path in summary.drawn))
         rows = [
-            vars(entry) | by_env[entry.env].get(entry.variant, {}) | summary.drawn
+            by_env[entry.env].get(entry.variant, {}) | summary.drawn | vars(entry)
             for entry, summary in runs.summaries.items()
         ]
         by_variant = {}
@@ -61,6 +65,28 @@ class Hyperparameters:
             by_variant[variant] = {path: first[path] for path in same}
         columns = [*RUN, *(path for path in dict.fromkeys([*paths, *drawn]) if path not in RUN)]
         return cls(pd.DataFrame(rows, columns=columns), by_variant, drawn, _grid(by_variant, manifest.baseline))
+
+    def added_to(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Returns the frame, whose rows are of runs or of variants, with a column for each hyperparameter."""
+        columns = self.by_run.set_index(RUN)
+        if "seed" not in frame:
+            by_variant = pd.DataFrame(list(self.by_variant.values()), list(self.by_variant))
+            columns = by_variant[[path for path in columns if path in by_variant]]
+        columns = columns.rename(columns=column_name)
+        if frame.empty:
+            return frame.reindex(columns=list(dict.fromkeys([*frame, *columns])))
+        joined = frame.join(columns, RUN if "seed" in frame else "variant", rsuffix=" given")
+        # The runs already have `workers` and `mode`, as an asynchronous method set them.
+        for name in set(frame) & set(columns):
+            given = joined.pop(f"{name} given")
+            if not (given.isna() | (given == joined[name])).all():
+                joined[f"config.{name}"] = given
+        return joined
+
+
+def column_name(path: str) -> str:
+    """Returns the path, with the prefix "config." if one of the frames has a column of that name for something else."""
+    return "config." * (path in _COLUMNS_OF_FRAMES.split()) + path
 
 
 def is_number(value: object) -> bool:
@@ -86,20 +112,27 @@ def _grid(by_variant: Mapping[str, Values], baseline: str) -> Grid | None:
 
 def _axes(variants: Mapping[str, Values]) -> dict[str, list[Any]]:
     """Returns the hyperparameters of which the variants are every combination, if there are such."""
-    axes: dict[str, list[Any]] = {}
-    places: list[tuple[Any, ...]] = [()] * len(variants)
     shared = [path for path in next(iter(variants.values())) if all(path in own for own in variants.values())]
     # Of two that change together, the one that the labels name is the axis.
     named = [path for path in re.findall(r"([\w.]+)=", next(iter(variants))) if path in shared]
-    for path in [*named, *shared]:
-        column = [values[path] for values in variants.values()]
-        finer = [(*place, value) for place, value in zip(places, column, strict=True)]
-        if len(set(finer)) > len(set(places)):
-            axes[path], places = levels(column), finer
-    is_whole = len(set(places)) == len(variants) == math.prod(map(len, axes.values()))
+    paths = [path for path in distinguishing(variants, [*named, *shared]) if path in shared]
+    axes = {path: levels(own[path] for own in variants.values()) for path in paths}
+    places = {tuple(own[path] for path in paths) for own in variants.values()}
+    is_whole = len(places) == len(variants) == math.prod(map(len, axes.values()))
     is_list_of_names = len(axes) == 1 and sum(map(is_number, *axes.values())) < 3
-    has_one_algorithm = len({values.get("algorithm") for values in variants.values()}) == 1
+    has_one_algorithm = len({own.get("algorithm") for own in variants.values()}) == 1
     return axes if is_whole and has_one_algorithm and not is_list_of_names else {}
+
+
+def distinguishing(variants: Mapping[str, Values], first: Iterable[str]) -> list[str]:
+    """Returns the hyperparameters that each tell apart more variants than those before, trying these first."""
+    paths: list[str] = []
+    count = 1
+    for path in dict.fromkeys([*first, *(path for own in variants.values() for path in own)]):
+        places = {tuple(map(own.get, [*paths, path])) for own in variants.values()}
+        if len(places) > count:
+            paths, count = [*paths, path], len(places)
+    return paths
 
 
 def _is_named_by_values(label: str, values: Values) -> bool:

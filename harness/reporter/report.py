@@ -1,18 +1,16 @@
 """An experiment's report, built from its stored summaries alone."""
 
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
+from harness.reporter.figures.files import about_fonts, write_figures
+from harness.reporter.figures.findings import Findings
 from harness.reporter.hyperparameters import Hyperparameters
 from harness.reporter.page.document import page
-from harness.reporter.render import tables
-from harness.reporter.render.comparison_figures import profiles
-from harness.reporter.render.drawing import MAX_VARIANTS, Images
-from harness.reporter.render.figures import diagnostic_curves, learning_curves
+from harness.reporter.render import latex, tables
 from harness.reporter.render.tables import Table
 from harness.reporter.runs import Runs
 from harness.reporter.sections import (
@@ -20,7 +18,6 @@ from harness.reporter.sections import (
     by_environment,
     each_run,
     effects,
-    imported,
     looks,
     other_scores,
     raw_scores,
@@ -42,9 +39,12 @@ from harness.store.results import Results, save
 
 _RUN_COLUMNS = "variant env seed status steps episodes score normalized eval_score seconds key"
 _MORE_RUN_COLUMNS = "training_score cpu_seconds cause mean_return workers mode area steps_to_threshold"
-_FIGURES = ("curves", "curves-by-seconds", "profiles", "diagnostics")
+_FIGURES = ("curves", "curves-by-seconds", "intervals", "profiles", "diagnostics")
+_RAW = "raw-scores"
 _STEMS = (
     verdicts.STEM,
+    each_run.STEM,
+    other_scores.STEM,
     raw_scores.STEM,
     effects.STEM,
     other_scores.THRESHOLD_STEM,
@@ -57,7 +57,7 @@ _STEMS = (
     looks.STEM,
 )
 _SOME_REPORTS_HAVE = (PREFIX, METRIC_PREFIX, *(f"{stem}." for stem in (*_STEMS, *_FIGURES, *studies.STEMS)))
-_DIAGNOSED_ENVS, _ENVS_OF_RUNS_IN_TERMINAL, _ENVS_OF_DIFFERENCES_IN_TERMINAL = 4, 3, 8
+_ENVS_OF_RUNS_IN_TERMINAL, _ENVS_OF_DIFFERENCES_IN_TERMINAL = 3, 8
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ class Report:
     methods: str
     folder: Path
     hyperparameters: Hyperparameters
+    runs: Runs
     metrics: Metrics | None = None
 
     @property
@@ -98,6 +99,10 @@ class Report:
     def all_sections(self) -> list[Section]:
         return [*filter(None, [self.verdicts]), *self.sections, *self.details]
 
+    @property
+    def findings(self) -> Findings:
+        return Findings(self.runs, self.scores, self.hyperparameters, self.rows)
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """Returns the frames that go into CSV files, by the stems of their names."""
         table = self.scores.table
@@ -105,12 +110,16 @@ class Report:
         published = pd.Series(self.manifest.published, dtype=float)
         kinds = " scored_from" * bool(self.scores.runs["scored_from"].notna().any())
         runs = self.scores.runs[f"{_RUN_COLUMNS} {_MORE_RUN_COLUMNS}{kinds}".split()]
-        return {
+        table = table.assign(missing=asked - table["runs"] - table["crashed"], published=published).reset_index()
+        frames = {
             "runs": self.metrics.with_columns(runs) if self.metrics else runs,
-            "table": table.assign(missing=asked - table["runs"] - table["crashed"], published=published).reset_index(),
+            "table": table,
             "anchors": self.scores.anchors[["random", "best"]].reset_index(),
+            _RAW: tables.raw_means(self.scores),
             **self.rows,
         }
+        extended = frames.keys() & {"runs", "table", verdicts.STEM}
+        return frames | {stem: self.hyperparameters.added_to(frames[stem]) for stem in extended}
 
 
 def build_report(results: Results, runs: Runs) -> Report:
@@ -157,6 +166,7 @@ def build_report(results: Results, runs: Runs) -> Report:
         methods(runs, scores),
         results.folder / manifest.name,
         varied,
+        runs,
         metrics,
     )
 
@@ -164,30 +174,20 @@ def build_report(results: Results, runs: Runs) -> Report:
 def write_report(results: Results, experiment: str | Manifest) -> Report:
     runs = Runs.load(results, experiment)
     report = build_report(results, runs)
-    figures = dict(zip(_FIGURES, _figures(runs, report), strict=True))
-    figures |= {section.stem: section.draw() for section in report.all_sections}
-    files: dict[str, str | bytes] = {
+    report = replace(report, notes=[*report.notes, *about_fonts(report.findings)])
+    figures = write_figures(report.findings, report.folder)
+    files = {
         **{f"{stem}.csv": tables.csv(frame) for stem, frame in report.tables().items()},
-        **{f"{stem}.{kind}": image for stem, images in figures.items() for kind, image in images.items()},
+        **_latex(report),
         "table.md": _markdown(report),
-        "table.tex": _latex(report),
     }
-    files["report.html"] = page(report, runs, set(files))
+    files["report.html"] = page(report, runs, {*files, *figures})
     for stale in report.folder.iterdir():
-        if stale.name.startswith(_SOME_REPORTS_HAVE) and stale.name not in files:
+        if stale.name.startswith(_SOME_REPORTS_HAVE) and stale.name not in {*files, *figures}:
             stale.unlink()
     for file_name, content in files.items():
         save(report.folder / file_name, content)
     return report
-
-
-def _figures(runs: Runs, report: Report) -> Iterator[Images]:
-    runs = runs.for_curves()
-    measure = imported.curve_label(runs)
-    yield learning_curves(runs.curves(), report.scores, measure)
-    yield learning_curves(runs.curves_by_seconds(), report.scores, measure, "seconds")
-    yield profiles(report.scores)
-    yield diagnostic_curves(runs.diagnostics(MAX_VARIANTS, _DIAGNOSED_ENVS), report.scores)
 
 
 def _markdown(report: Report) -> str:
@@ -205,6 +205,14 @@ def _markdown(report: Report) -> str:
     return "\n\n".join(filter(None, [*blocks, "## Methods", text(report.methods)])) + "\n"
 
 
-def _latex(report: Report) -> str:
-    comments = [r"Needs \usepackage{booktabs}.", report.method, *report.notes]
-    return "".join(f"% {' '.join(comment.split())}\n" for comment in comments) + tables.latex(report.normalized) + "\n"
+def _latex(report: Report) -> dict[str, str]:
+    """Returns each table's source by the name of its file."""
+    captioned = {section.stem: (section.table, [section.caption]) for section in report.all_sections}
+    captioned["table"] = report.normalized, [report.method, *report.notes]
+    files = {
+        f"{stem}.tex": latex.commented([r"Needs \usepackage{booktabs}.", *filter(None, notes)], latex.tabular(table))
+        for stem, (table, notes) in captioned.items()
+        if table.rows
+    }
+    variants, envs = list(report.manifest.variants), list(report.scores.anchors.index)
+    return files | {f"{_RAW}.tex": latex.raw_scores(report.runs, report.scores, variants, envs, {})}

@@ -120,15 +120,13 @@ class Runs:
             score = summary.evaluations[-1][1] if summary.evaluations else None
         return self.random.get(entry.env) if score is None and summary.status == "diverged" else score
 
-    def curves(self) -> pd.DataFrame:
-        """Returns what is scored by step, in the column `return`.
-
-        A diverged run keeps its last value, or a mean would be of survivors alone.
-        """
-        return _frame(self.lines)
+    def curves(self, lines: list[Line] | None = None) -> pd.DataFrame:
+        """Returns the lines by step, in the column `return`. By default they are of what is scored."""
+        return _frame(self.lines if lines is None else lines)
 
     @functools.cached_property
     def lines(self) -> list[Line]:
+        """What is scored, by step. A diverged run keeps its last value, or a mean would be of survivors alone."""
         points = {entry: self._points(one) for entry, one in self.summaries.items() if one.status != "crashed"}
         marks: dict[str, set[int]] = defaultdict(set)
         for entry, own in points.items():
@@ -144,21 +142,31 @@ class Runs:
             return dict(zip(summary.curve_steps, summary.curves["return"], strict=True))
         return dict(summary.evaluations)
 
-    def curves_by_seconds(self) -> pd.DataFrame:
-        """Returns the curves with seconds for `step`.
+    def diagnostic_lines(self, name: str) -> list[Line]:
+        return [
+            (entry, np.array(summary.curve_steps, int), np.array(summary.curves[name], float))
+            for entry, summary in self.summaries.items()
+            if summary.status == "finished" and name in summary.curves
+        ]
+
+    def curves_by_seconds(self, lines: list[Line] | None = None, *, cpu: bool = False) -> pd.DataFrame:
+        """Returns the curves with seconds for `step`: of the wall clock, or of the CPU, which is its share of those.
 
         A line starts once all its runs have a value, and ends with its median run. A shorter run keeps its last value.
         """
         cells: dict[tuple[str, str], list[Line]] = defaultdict(list)
-        for entry, steps, returns in self.lines:
-            if (known := np.isfinite(returns)).any() and "seconds" in (summary := self.summaries[entry]).curves:
-                cells[entry.variant, entry.env].append((entry, seconds_at(steps[known], summary), returns[known]))
-        lines = []
+        for entry, steps, returns in self.lines if lines is None else lines:
+            summary, known = self.summaries[entry], np.isfinite(returns)
+            share = (summary.cpu_seconds or 0) / (summary.seconds or 1) if cpu else 1
+            if known.any() and share and "seconds" in summary.curves:
+                times = share * seconds_at(steps[known], summary)
+                cells[entry.variant, entry.env].append((entry, times, returns[known]))
+        timed = []
         for cell in cells.values():
             start, end = max(times[0] for _, times, _ in cell), np.median([times[-1] for _, times, _ in cell])
             seconds = np.unique(np.linspace(start, max(start, end), 100))
-            lines += [(entry, seconds, np.interp(seconds, times, returns)) for entry, times, returns in cell]
-        return _frame(lines)
+            timed += [(entry, seconds, np.interp(seconds, times, returns)) for entry, times, returns in cell]
+        return _frame(timed)
 
     def diagnostics(self, max_variants: int, max_envs: int) -> pd.DataFrame:
         """Returns a frame of `variant`, `env`, `step`, and each diagnostic's mean over the finished runs."""

@@ -66,7 +66,6 @@ def test_stored_shares_are_not_shown_and_too_few_candidates_give_none():
         one for one in build_report(results, Runs.load(results, "study")).sections if one.stem == "importance"
     )
     assert section.table.rows == [["a: rate", "-", "-", "too few candidates"]]
-    assert section.draw() == {}
 
 
 @pytest.mark.usefixtures("without_curves")

@@ -1,1 +1,1 @@
-"""Tables and figures, as files."""
+"""Tables, as files."""

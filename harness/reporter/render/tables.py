@@ -1,10 +1,10 @@
-"""The tables that people read, as cells of text, and those cells in Markdown, LaTeX and CSV."""
+"""The tables that people read, as cells of text, and those cells in Markdown and CSV."""
 
+import math
 import re
 from typing import NamedTuple
 
 import pandas as pd
-from pylatexenc.latexencode import unicode_to_latex
 
 from harness.reporter.stats.scores import Scores
 from harness.store.records import Manifest
@@ -42,6 +42,21 @@ def raw_table(scores: Scores) -> Table:
     return Table("Raw score, mean of seeds", ["Variant", *envs], rows, footer)
 
 
+def raw_means(scores: Scores) -> pd.DataFrame:
+    """Returns the `mean`, the sample's standard deviation `sd` and the `runs` of each variant in each environment."""
+    found = scores.runs.groupby(["variant", "env"])["score"].agg(mean="mean", sd="std", runs="count")
+    found = found.reindex(pd.MultiIndex.from_product([scores.table.index, scores.anchors.index]))
+    return found.fillna({"runs": 0}).astype({"runs": int}).reset_index()
+
+
+def with_spread(mean: float, sd: float) -> str:
+    """Returns both with the same decimals, which give the larger of them three digits."""
+    if pd.isna(sd) or not 1e-3 <= (larger := max(abs(mean), sd)) < 1e7:
+        return number(mean) + f" ± {number(sd)}" * bool(pd.notna(sd))
+    decimals = max(0, 2 - math.floor(math.log10(larger)))
+    return f"{mean:z.{decimals}f} ± {sd:.{decimals}f}"
+
+
 def with_interval(value: float, low: float, high: float) -> str:
     return decimal(value) if pd.isna(low) else f"{decimal(value)} [{decimal(low)}, {decimal(high)}]"
 
@@ -64,29 +79,6 @@ def markdown(table: Table) -> str:
     cells.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
     padded = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
     return "\n".join(f"| {' | '.join(row)} |" for row in padded)
-
-
-def latex_text(text: str) -> str:
-    # The empty group keeps two hyphens from becoming a dash.
-    return re.sub("-(?=-)", "-{}", unicode_to_latex(text, unknown_char_policy="keep", unknown_char_warning=False))
-
-
-def latex(table: Table) -> str:
-    def line(label: str, *figures: str) -> str:
-        spaced = (figure.replace(" ", "\\ ") for figure in figures)
-        return " & ".join([f"{{{latex_text(label)}}}", *(f"${figure}$" for figure in spaced)]) + r" \\"
-
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
-            r"\toprule",
-            " & ".join(map(latex_text, table.header)) + r" \\",
-            r"\midrule",
-            *(line(*row) for row in table.rows),
-            r"\bottomrule",
-            r"\end{tabular}",
-        ]
-    )
 
 
 def csv(frame: pd.DataFrame) -> str:

@@ -1,10 +1,9 @@
-"""What algorithms measured beside their returns, as tables and figures."""
+"""What algorithms measured beside their returns, as tables."""
 
 import re
 
 import pandas as pd
 
-from harness.reporter.render.figures import measured_curves
 from harness.reporter.render.tables import Table, number
 from harness.reporter.sections.section import Section
 
@@ -36,5 +35,4 @@ def present(title: str, rows: pd.DataFrame) -> Section:
         for row, place in zip(cells, means[x], strict=True):
             row[0] = str(place)
     stem = PREFIX + re.sub(r"[\W_]+", "-", title.lower()).strip("-")[:60]
-    has_figure = is_curve and rows[x].nunique() > 1
-    return Section(stem, rows, table, "", lambda: measured_curves(rows, x, names) if has_figure else {})
+    return Section(stem, rows, table)

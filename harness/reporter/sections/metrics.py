@@ -8,17 +8,13 @@ import numpy as np
 import pandas as pd
 
 from harness.registry.metrics import Metric, describe_keys
-from harness.reporter.render.drawing import Images
-from harness.reporter.render.figures import learning_curves
 from harness.reporter.render.tables import Table
 from harness.reporter.runs import RUN, Runs
-from harness.reporter.sections.imported import curve_label
 from harness.reporter.sections.raw_scores import raw_interval
 from harness.reporter.sections.section import Section
-from harness.reporter.stats.scores import score
 from harness.reporter.stats.statistics import mean_of
 from harness.store.metrics import can_be_scored, coverage
-from harness.store.records import Entry
+from harness.store.records import Entry, Manifest
 
 STEM = "metrics"
 PREFIX = "metric-"
@@ -75,22 +71,21 @@ class Metrics:
 
     def figures(self) -> Iterator[Section]:
         """Yields the curves of all but what is scored, whose own are the report's learning curves."""
-        stems: set[str] = set()
-        for column, view in list(self._views.items())[1:]:
-            stem = PREFIX + re.sub(r"[\W_]+", "-", column.lower()).strip("-")[:60]
-            stems.add(stem := f"{stem}-{len(stems) + 1}" if stem in stems else stem)
-            table = Table(f"Curves of {view.manifest.measure}", [], [], [])
-            yield Section(stem, None, table, "", functools.partial(_draw, view))
+        for stem, column in figure_stems(self._manifest).items():
+            yield Section(stem, None, Table(f"Curves of {self._views[column].manifest.measure}", [], [], []))
+
+
+def figure_stems(manifest: Manifest) -> dict[str, str]:
+    """Returns the column that each figure of a metric shows, by the stem of its files."""
+    stems: dict[str, str] = {}
+    for column in map(_column, [*[None] * bool(manifest.metric), *manifest.extra_metrics]):
+        stem = PREFIX + re.sub(r"[\W_]+", "-", column.lower()).strip("-")[:60]
+        stems[f"{stem}-{len(stems) + 1}" if stem in stems else stem] = column
+    return stems
 
 
 def _column(metric: Metric | None) -> str:
     return metric.column if metric else "return"
-
-
-def _draw(runs: Runs) -> Images:
-    runs, envs = runs.for_curves(), [env.name for env in runs.manifest.envs]
-    scores = score(runs.frame(), list(runs.manifest.variants), envs, runs.random, {}, runs.manifest.sign)
-    return learning_curves(runs.curves(), scores, curve_label(runs))
 
 
 def notes(runs: Runs) -> Iterator[str]:

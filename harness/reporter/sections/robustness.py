@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from harness.reporter.render.comparison_figures import drawn_scores
 from harness.reporter.render.tables import Table, decimal
 from harness.reporter.runs import Runs
 from harness.reporter.sections.section import Section
@@ -27,4 +26,4 @@ def robustness(runs: Runs, scores: Scores) -> Section | None:
         for variant, group in rows.groupby("variant", sort=False)
     ]
     table = Table(f"Percentiles over {hyperparameter}", ["Variant", "10", "25", "50", "75", "90", "Runs"], cells, [])
-    return Section(STEM, rows, table, _CAPTION, lambda: drawn_scores(rows, hyperparameter, scores))
+    return Section(STEM, rows, table, _CAPTION)

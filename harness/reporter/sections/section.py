@@ -1,6 +1,5 @@
 """A part of a report that only some experiments have."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -15,5 +14,3 @@ class Section:
     rows: pd.DataFrame | None
     table: Table
     caption: str = ""
-    draw: Callable[[], dict[str, bytes]] = dict
-    """The function that draws its figure, and returns it by file type."""

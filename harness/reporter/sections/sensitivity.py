@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from harness.reporter.hyperparameters import Grid, is_number
+from harness.reporter.hyperparameters import Grid, column_name, is_number
 from harness.reporter.render.tables import Table, with_interval
 from harness.reporter.sections.section import Section
 from harness.reporter.stats.scores import Scores
@@ -20,7 +20,7 @@ def sensitivity(grid: Grid | None, scores: Scores) -> Section | None:
     if grid is None or not grid.cells.keys() & scores.samples.keys():
         return None
     found = scores.table.loc[list(grid.cells), _SCORES].reset_index()
-    places = pd.DataFrame(list(grid.cells.values())).rename(columns=lambda path: "config." * (path in found) + path)
+    places = pd.DataFrame(list(grid.cells.values())).rename(columns=column_name)
     *others, last = grid.axes
     lines: dict[str, dict[str, str]] = {}
     for variant, place in sorted(grid.cells.items(), key=lambda cell: [grid.axes[p].index(cell[1][p]) for p in others]):

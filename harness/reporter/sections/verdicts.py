@@ -10,7 +10,6 @@ import pandas as pd
 from harness.registry.experiment import DEFAULT_MARGIN
 from harness.reporter.history import most_seeds, other_numbers_of_seeds, was_run_until_decided
 from harness.reporter.looks import compared_samples, latest_comparisons, plan_in_force, verdict_text
-from harness.reporter.render.comparison_figures import forest
 from harness.reporter.render.tables import Table, decimal, with_interval
 from harness.reporter.runs import Runs
 from harness.reporter.sections import looks
@@ -79,9 +78,8 @@ def verdicts(runs: Runs, scores: Scores) -> Section | None:
         caption += _IF_MARGIN.format(manifest.margin) if manifest.margin else ""
         caption += _IF_OPEN.format(manifest.margin or DEFAULT_MARGIN) * (OPEN in found)
     cells = [[cells[title] for title in header] for cells in map(_cells, rows.values())]
-    table, interval = Table(f"Against {manifest.baseline}", header, cells, []), "simultaneous " * bool(plan)
     caption += _IF_IDENTICAL * (IDENTICAL in found)
-    return Section(STEM, frame, table, caption, lambda: forest(frame, manifest.baseline, f"{interval}95% interval"))
+    return Section(STEM, frame, Table(f"Against {manifest.baseline}", header, cells, []), caption)
 
 
 def _from_looks(manifest: Manifest) -> Iterator[tuple[str, dict[str, Any]]]:
