@@ -119,6 +119,12 @@ def browser(session):
 
 
 @nox.session
+def latex(session):
+    """Compiles the tables and figures into a paper. It needs Debian's texlive-latex-base, lmodern and poppler-utils."""
+    session.run("pytest", "-q", "tests/latex", *session.posargs)
+
+
+@nox.session
 def sequential(session):
     """Simulates `--until-decided`: its errors, and its trials beside AdaStop's. Arguments choose tables by name."""
     with tempfile.TemporaryDirectory() as peers:

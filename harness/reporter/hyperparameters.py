@@ -75,13 +75,13 @@ class Hyperparameters:
         columns = columns.rename(columns=column_name)
         if frame.empty:
             return frame.reindex(columns=list(dict.fromkeys([*frame, *columns])))
-        joined = frame.join(columns, RUN if "seed" in frame else "variant", rsuffix=" given")
+        on = RUN if "seed" in frame else ["variant"]
+        given = frame[on].join(columns, on).drop(columns=on)
         # The runs already have `workers` and `mode`, as an asynchronous method set them.
-        for name in set(frame) & set(columns):
-            given = joined.pop(f"{name} given")
-            if not (given.isna() | (given == joined[name])).all():
-                joined[f"config.{name}"] = given
-        return joined
+        for name in [name for name in given if name in frame]:
+            is_same = (given[name].isna() | (given[name] == frame[name])).all()
+            given = given.drop(columns=name) if is_same else given.rename(columns={name: f"config.{name}"})
+        return pd.concat([frame, given], axis=1)
 
 
 def column_name(path: str) -> str:

@@ -35,6 +35,10 @@ def test_the_tutorial_leads_to_a_tuned_latex_table(harness):
         done = harness(*command, *budget.split())
         assert done.returncode == 0, done.stderr
     assert "{quadratic, untuned} &" in Path("results/quadratic-tuned/table.tex").read_text()
+    assert (
+        "load_experiment(Path(__file__).parents[2] / 'quadratic.py')"
+        in Path("results/quadratic-tuned/winner.py").read_text()
+    )
     winner = make_plan(load_experiment("results/quadratic-tuned/winner.py"), "again")
     assert set(winner.trials) == set(pd.read_csv("results/quadratic-tuned/runs.csv")["key"])
 

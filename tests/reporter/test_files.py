@@ -1,8 +1,6 @@
 import html
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -24,16 +22,6 @@ def test_labels_stay_text_everywhere(harness):
     assert pd.read_csv(folder / "table.csv", keep_default_na=False)["variant"].tolist() == ["'=1+1", *ODD[1:]]
     assert r"a\|b \*c\* [red]d[/red]" in (folder / "table.md").read_text()
     assert r"50\% \${\textbackslash}beta\_1\$ \& \{x\}" in (folder / "table.tex").read_text()
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex")
-@pytest.mark.usefixtures("without_curves")
-def test_the_latex_table_compiles():
-    labels = [*ODD[:-1], "[x] λ=0.9 ~^#"]
-    write_report(store({label: {"E": [n, n + 1]} for n, label in enumerate(labels)}, {"E": 0}), "study")
-    page = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{results/study/table}\end{document}"
-    subprocess.run(["pdflatex", "-halt-on-error", "-jobname=paper", page], check=True)
-    assert Path("paper.pdf").exists()
 
 
 @pytest.mark.usefixtures("without_curves")

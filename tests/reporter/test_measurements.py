@@ -1,4 +1,5 @@
 import pandas as pd
+import pytest
 from stored import shown, store
 
 from harness.reporter.report import write_report
@@ -16,18 +17,21 @@ def test_a_curve_has_a_figure_and_its_last_point_in_the_table():
     assert (report.folder / "measured-q-and-g.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_named_rows_are_averaged_over_seeds():
     report = report_of(*([{"kind": "x", "variance": v}, {"kind": "y", "variance": 10 * v}] for v in (1, 3)))
     assert report.sections[0].table.rows == [["x", "2", "2"], ["y", "20", "2"]]
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_a_value_that_was_not_finite_is_not_averaged_away():
     report = report_of([{"kind": "x", "q": 1}], [{"kind": "x", "q": None}])
     assert report.sections[0].table.rows == [["x", "-", "2"]]
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_a_title_stays_out_of_paths_and_old_files_go():
     report_of([{"kind": "x", "q": 1}])
     folder = report_of([{"kind": "x", "q": 1}], title="../<b>").folder
-    assert [path.name for path in folder.glob("measured-*")] == ["measured-b.csv"]
+    assert sorted(path.name for path in folder.glob("measured-*")) == ["measured-b.csv", "measured-b.tex"]
     assert "<b>" not in shown(folder)

@@ -55,7 +55,8 @@ def _figures(findings: Findings) -> Iterator[tuple[str, Callable[[], "Figure"]]]
     clock: Any = "cpu_seconds" if all(summary.cpu_seconds for summary in timed) else "seconds"
     yield "curves", plots.plot_curves
     yield "curves-by-seconds", partial(plots.plot_curves, against=clock)
-    yield "intervals", plots.plot_intervals
+    if len(view.variants) > 1:
+        yield "intervals", plots.plot_intervals
     yield "verdicts", plots.plot_differences
     yield "profiles", plots.plot_profiles
     yield "speed-up", plots.plot_speed_ups

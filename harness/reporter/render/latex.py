@@ -25,7 +25,7 @@ def text(plain: str) -> str:
 def tabular(table: Table) -> str:
     """Returns any table of a report, with its numbers set as mathematics and all else as text."""
     rows = [[text(label), *map(_cell, cells)] for label, *cells in table.rows]
-    return _tabular("l" + "r" * (len(table.header) - 1), [list(map(text, table.header))], rows)
+    return _tabular("l" + "r" * (len(table.header) - 1), list(map(text, table.header)), rows)
 
 
 def commented(comments: Iterable[str], source: str) -> str:
@@ -77,11 +77,11 @@ def raw_scores(
         [name, *line] for name, line in zip(side, zip(*cells, strict=True) if is_transposed else cells, strict=True)
     ]
     parts = [body[:-1], body[-1:]] if is_transposed and has_aggregate else [body]
-    table = _tabular("@{}l" + "r" * len(header) + "@{}", [["", *header]], *parts)
+    table = _tabular("@{}l" + "r" * len(header) + "@{}", ["", *header], *parts)
     return commented(comments, f"{{\\setlength{{\\tabcolsep}}{{4pt}}\\sbox0{{%\n{table}}}%\n{_FITTED}}}")
 
 
-def _tabular(columns: str, *parts: list[list[str]]) -> str:
+def _tabular(columns: str, header: list[str], *parts: list[list[str]]) -> str:
     # The braces keep a name that starts with [ or * from being an argument of the line break before it.
     blocks = ("".join(" & ".join([f"{{{first}}}", *cells]) + " \\\\\n" for first, *cells in part) for part in parts)
     return f"\\begin{{tabular}}{{{columns}}}\n\\toprule\n" + "\\midrule\n".join(blocks) + "\\bottomrule\n\\end{tabular}"
@@ -91,7 +91,7 @@ def _cell(cell: str) -> str:
     if not _NUMBERS.fullmatch(cell):
         return "--" if cell == "-" else text(cell)
     cell = re.sub(r"e\+?(-?)0*(\d+)", r"{\\times}10^{\1\2}", cell).replace("inf", r"\infty")
-    return "$" + cell.replace(" [", r"\ [").replace("±", r"\pm") + "$"
+    return "$" + cell.replace(" [", r"\ [").replace(", ", r",\ ").replace("±", r"\pm") + "$"
 
 
 def _label(label: str) -> str:
