@@ -53,5 +53,5 @@ def test_a_mean_and_its_deviation_have_the_same_decimals(mean, sd, text):
 
 def test_only_numbers_are_set_as_mathematics():
     table = Table("", ["x"] * 4, [["v", "-0.10 [-0.2, 1e+03]", "4 of 5", "1.2e-05"]], [])
-    expected = [r"$-0.10\ [-0.2, 1{\times}10^{3}]$", "4 of 5", r"$1.2{\times}10^{-5}$"]
+    expected = [r"$-0.10\ [-0.2,\ 1{\times}10^{3}]$", "4 of 5", r"$1.2{\times}10^{-5}$"]
     assert body(tabular(table)) == [["{v}", *expected]]

@@ -82,9 +82,11 @@ def raw_scores(
 
 
 def _tabular(columns: str, header: list[str], *parts: list[list[str]]) -> str:
-    # The braces keep a name that starts with [ or * from being an argument of the line break before it.
-    blocks = ("".join(" & ".join([f"{{{first}}}", *cells]) + " \\\\\n" for first, *cells in part) for part in parts)
-    return f"\\begin{{tabular}}{{{columns}}}\n\\toprule\n" + "\\midrule\n".join(blocks) + "\\bottomrule\n\\end{tabular}"
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", " & ".join(header) + r" \\"]
+    for part in parts:
+        # The braces keep a name that starts with [ or * from being an argument of the line break before it.
+        lines += [r"\midrule", *(" & ".join([f"{{{first}}}", *cells]) + r" \\" for first, *cells in part)]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
 
 
 def _cell(cell: str) -> str:
