@@ -19,7 +19,6 @@ from harness import (
     Run,
     Spaces,
     Weight,
-    evaluation_mode,
 )
 from harness.algorithms.adaptive_rate import AdaptiveRate
 from harness.buffers import minibatches
@@ -155,6 +154,7 @@ class PPO(Algorithm, GradientMethod):
         def update(ppo: PPO, minibatch: Batch) -> Tensor:
             return optimizer.minimize(ppo.loss(agent, minibatch))
 
+        evaluation_mode = agent.compiled_evaluation(run, self.horizon * self.actors)
         for rollout in run.rollouts(agent.sampling(), self.horizon, self.actors):
             if self.anneal_learning_rate:
                 optimizer.set_rate(self.learning_rate * run.remaining)
@@ -162,12 +162,12 @@ class PPO(Algorithm, GradientMethod):
                 now.objective = self.objective.replace(epsilon=self.objective.epsilon * run.remaining)
             ppo = self.replace(objective=now.objective)  # as it has adapted so far
 
-            with evaluation_mode(agent):  # in which the old policy acted
+            with evaluation_mode():  # in which the old policy acted
                 batch = self.prepare(agent, rollout, scaler)
             shuffled = minibatches(batch, self._batch_size, self.epochs, rng, span=self.lstm.span if self.lstm else 1)
             norms = [update(ppo, minibatch) for minibatch in shuffled]
 
-            with evaluation_mode(agent):
+            with evaluation_mode():
                 diagnostics = ppo.diagnostics(agent, batch)
             run.log(**diagnostics, gradient_norm=torch.stack(norms).mean())
             # A config holds finite numbers only, and a run that has diverged is to end as such, not as a crash.

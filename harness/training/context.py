@@ -40,6 +40,8 @@ class Context:
     """How many asynchronous workers there were, and their mode."""
     has_compiled_update: bool = False
     """Whether the algorithm has given any function to `run.compile`."""
+    workers_take_gradients: bool = False
+    """Whether any worker in a process of its own has been seen to."""
     before_learning: Callable[[Rollout], None] = lambda rollout: None
     """Checkpoints see each rollout here, and may put the saved one in its place."""
     max_workers: int | None = None
@@ -49,20 +51,25 @@ class Context:
         """Returns that of a forked process, which has a history, a state and things to close of its own."""
         return replace(self, history=History(self.trial.steps), clock=clock, state=TrainingState(), cleanup=ExitStack())
 
+    def note(self, text: str) -> None:
+        """Adds a note to the present history, which a worker's process replaces each time that it reports."""
+        self.history.note(text)
+
     def rng(self, *purpose: str | int) -> np.random.Generator:
         return np.random.default_rng(derive_seed(self.trial.seed, "stream", *purpose))
 
-    def compile(self, function: Function) -> Function:
-        compiled: Any = self.compile_aside(function)
+    def compile(self, function: Function, *, is_quiet: bool = False) -> Function:
+        compiled: Any = self.compile_aside(function, is_quiet=is_quiet)
         return cast(Function, self.state.programs.add(compiled) if compiled is not function else function)
 
-    def compile_aside(self, function: Function) -> Function:
+    def compile_aside(self, function: Function, *, is_quiet: bool = False) -> Function:
         """Compiles a function that training does not depend on, and that checkpoints therefore leave out."""
         if self.trial.engine == "eager":
             return function
 
         def on_fallback(reason: str) -> None:
-            self.history.note(fallback_note(function, reason, program.cost))
+            if not is_quiet:
+                self.history.note(fallback_note(function, reason, program.cost))
 
         program = Program(function, on_fallback, self.clock.paused)
         return cast(Function, program)
@@ -79,7 +86,7 @@ class Context:
     def collector(self, behaviour: Policy | Behaviour, rollout: Rollout, streams: Sequence[Stream]) -> Collector:
         """Returns a collector for training, with its episodes begun. It is closed and checkpointed with the trial."""
         inference = self.inference(behaviour, batch_size(self.task, self.agent, len(streams)))
-        collector = Collector(self.task, self.native, inference, rollout, streams, self.history.note)
+        collector = Collector(self.task, self.native, inference, rollout, streams, self.note)
         self.cleanup.callback(collector.close)
         self.state.collectors.append(collector)
         for place, stream in enumerate(streams):
@@ -91,7 +98,7 @@ class Context:
         env = self.cleanup.enter_context(replace(self.task, actor=0).make(len(streams)))
         assert isinstance(env, FirstSubEnv)
         inference = self.inference(behaviour, len(streams))
-        collector = VectorCollector(env, self.task, inference, size, streams, self.history.note)
+        collector = VectorCollector(env, self.task, inference, size, streams, self.note)
         self.state.collectors.append(collector)
         collector.reset([derive_seed(self.trial.seed, "training", stream.number or 0) for stream in streams])
         return collector

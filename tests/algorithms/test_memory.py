@@ -1,9 +1,12 @@
+import functools
+import itertools
+
 import pytest
 import torch
-from support import run
+from support import run, weights
 from torch import nn
 
-from harness import A2C, A3C, LSTM, MLP, PPO, Algorithm, AsyncQ, Evaluation
+from harness import A2C, A3C, LSTM, MLP, PPO, Algorithm, AsyncQ, Evaluation, InputError, Network
 from harness.envs.known_answers import Eventful, Recall
 from harness.nn.recurrence import Recurrence
 from harness.rollout.columns import map_columns
@@ -60,3 +63,102 @@ def test_unrolling_gives_the_policy_that_acted_and_the_state_is_empty_after_each
         is_empty = (rollout.observation.state == 0).all(-1).view(3, 7)[:, 1:]
         assert ended.any()
         assert torch.equal(is_empty, ended)
+
+
+class Leaky(nn.Module):
+    """A cell of a user's own, whose state is a tuple."""
+
+    def __init__(self, inputs, cells):
+        super().__init__()
+        self.layer, self.cells = nn.Linear(inputs + cells, cells), cells
+
+    def forward(self, x, state=None):
+        output, count = state or (torch.zeros(len(x), self.cells), torch.zeros(len(x), 1))
+        return (output + self.layer(torch.cat([x, output], -1)).tanh()) / 2 + count, count + 0.1
+
+
+def with_a_hook(inputs, cells):
+    (cell := nn.GRUCell(inputs, cells)).register_forward_hook(lambda layer, given, state: -state)
+    return cell
+
+
+CELLS = {
+    "stock": None,
+    "GRU": nn.GRU,
+    "two LSTMs": functools.partial(nn.LSTM, num_layers=2, batch_first=True),
+    "LSTMCell": functools.partial(nn.LSTMCell, bias=False),
+    "GRUCell": nn.GRUCell,
+    "RNN": functools.partial(nn.RNN, num_layers=2),
+    "own": Leaky,
+    "hooked": with_a_hook,
+}
+
+
+class Own(LSTM):
+    kind: str
+
+    def build(self, inputs):
+        return CELLS[self.kind](inputs, self.cells)
+
+
+def recurrent(kind, **fields):
+    return Own(kind=kind, **fields) if CELLS[kind] else LSTM(**fields)
+
+
+@pytest.mark.parametrize("kind", list(CELLS)[1:])
+def test_a_users_layer_learns_and_acts_as_it_does_when_called_alone(kind):
+    layer, inputs = recurrent(kind, cells=4, span=7).layer(3), torch.randn(7, 3)
+    expected, acted, state, stored = [], [], None, torch.zeros(1, layer.state_size)
+    for x in inputs[:, None]:
+        state = layer.cell(x[None], state)[1] if isinstance(layer.cell, nn.RNNBase) else layer.cell(x, state)
+        expected.append((state[0] if isinstance(state, tuple) else state).view(-1, 4)[-1])
+        acted.append((stored := layer.next_state(x, Remembered(x, stored, torch.ones(1))))[0, :4])
+    unrolled = layer.unroll(inputs, Remembered(inputs, torch.zeros(7, layer.state_size), torch.zeros(7)))
+    torch.testing.assert_close((unrolled, torch.stack(acted)), (torch.stack(expected),) * 2)
+
+
+SAMPLE = [("ppo", "stock"), ("n-step-q", "two LSTMs")]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        pytest.param(*pair, marks=() if pair in SAMPLE else pytest.mark.matrix)
+        for pair in itertools.product([*LEARNERS, "whole episodes"], CELLS)
+    ],
+)
+def test_acting_and_learning_are_compiled_and_equal_eager(name, kind):
+    learner = LEARNERS.get(name, LEARNERS["a3c"].replace(t_max=None))
+    learner = learner.replace(lstm=recurrent(kind, cells=8, span=8), learning_rate=1e-3)
+    compiled, eager = (run(learner, Recall, 256, engine=engine) for engine in ("compiled", "eager"))
+    assert compiled.history.notes == []
+    torch.testing.assert_close(weights(compiled), weights(eager), rtol=0, atol=1e-4)
+    assert (weights(compiled) - weights(run(learner.replace(learning_rate=1e-9), Recall, 256))).abs().max() > 3e-3
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        (lambda *sizes: nn.GRU(*sizes, bidirectional=True), "cannot see the future"),
+        (lambda *sizes: None, "returned a NoneType"),
+        (nn.Linear, "positional argument"),
+    ],
+)
+def test_a_layer_that_cannot_carry_a_state_is_refused(cell, cause, monkeypatch):
+    monkeypatch.setitem(CELLS, "own", cell)
+    with pytest.raises(InputError, match=rf"Own.build\(3\) cannot be used: .*{cause}"):
+        Own(kind="own").layer(3)
+
+
+class OverTheBatch(nn.GRU):
+    def forward(self, x):
+        return super().forward(x)[0]
+
+
+def test_a_network_that_would_take_the_batch_for_a_sequence_is_refused():
+    class Mistaken(Network):
+        def build(self, shape):
+            return OverTheBatch(shape[0], 4)
+
+    with pytest.raises(InputError, match="takes the batch for a sequence"):
+        run(PPO(network=Mistaken()), "CartPole-v1", 64)

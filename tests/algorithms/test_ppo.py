@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -206,3 +207,23 @@ def test_the_log_std_follows_its_schedule(engine):
     assert outcome.history.notes == []
     with pytest.raises(harness.InputError, match="for continuous actions"):
         PPO(log_std_schedule=(0, -1)).agent(task_of("CartPole-v1").spaces)
+
+
+def test_passes_over_the_rollout_are_compiled_and_a_copy_of_the_agent_keeps_its_own_weights():
+    eager_passes, values = [], []
+
+    class Copying(PPO):
+        def prepare(self, agent, rollout, scaler):
+            twin = copy.deepcopy(agent)
+            torch.nn.init.zeros_(twin.value_head.weight)
+            with torch.no_grad():
+                values.append((agent.value(rollout.observation), twin.value(rollout.observation)))
+            with torch.profiler.profile() as profile:
+                batch = super().prepare(agent, rollout, scaler)
+            eager_passes.append(sum(event.name == "aten::tanh" for event in profile.events()))
+            return batch
+
+    agent = run(Copying(**dict(TINY_PPO)), "CartPole-v1", 64 * 2 + 9, engine="compiled").agent
+    assert eager_passes[1:] == [0, 4]  # the shorter last rollout is not worth a build
+    assert all(own.any() and not copied.any() for own, copied in values[:1])
+    assert "forward" not in vars(agent)

@@ -9,6 +9,7 @@ from harness.compiler.ir import Block, Call, Loop, Product, View
 _HEADERS = [Path(__file__).with_name(f"{name}.h") for name in ("basics", "elementwise", "rows", "products", "random")]
 _RANKING, _SPARSE_PRODUCTS = (Path(__file__).with_name(f"{name}.h") for name in ("ranking", "sparse_products"))
 _CONVOLUTIONS = Path(__file__).with_name("convolutions.h")
+_RECURRENT = Path(__file__).with_name("recurrent.h")
 ALIGNMENT = 64
 _MIN_LANES = 8
 
@@ -55,6 +56,7 @@ def generate(groups: list[Group]) -> Source:
         *([_RANKING.read_text()] if any("ranking<" in definition for definition in functions) else []),
         *([_SPARSE_PRODUCTS.read_text()] if any(call.startswith("sparse_product<") for call in calls) else []),
         *([_CONVOLUTIONS.read_text()] if any("windows_product<" in call for call in calls) else []),
+        *([_RECURRENT.read_text()] if any(call.startswith("Recurrence<") for call in calls) else []),
         *(f"NOINLINE void {name}{definition}" for definition, name in functions.items()),
         'extern "C" int run(char **blocks) {\nstatus = 0;',
         *calls,

@@ -14,6 +14,7 @@ from harness.compiler.ir import C_TYPES, Operation, Product, View, product_sizes
 from harness.compiler.lowering import elementwise
 from harness.compiler.lowering.convolutions import CONVOLUTIONS
 from harness.compiler.lowering.draws import DRAWS
+from harness.compiler.lowering.recurrent import RECURRENT
 from harness.compiler.lowering.statements import Arguments, Statements, pinned, scratch_like
 
 Rule = Callable[..., None]
@@ -209,6 +210,7 @@ def _element(start: str, view: View, axis: int) -> str:
 _RULES: dict[str, Rule] = {
     **CONVOLUTIONS,
     **DRAWS,
+    **RECURRENT,
     **dict.fromkeys(_UNFILLED, lambda statements, arguments, out: None),
     **dict.fromkeys(["mm", "bmm"], _product),
     "_assert_async": _assert,

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 _MATRIX_PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm")
+_OPERATIONS_A_RECURRENT_STEP = 16
 # Rough figures for one x86-64 core. Only their ratios matter.
 _SECONDS_A_MULTIPLICATION = 2.5e-11
 _SECONDS_AN_EAGER_OPERATION, _SECONDS_AN_EAGER_ELEMENT = 9e-6, 1e-9
@@ -24,6 +25,10 @@ class Cost:
     def add(self, name: str, args: Any, result: Any, *, is_view: bool) -> None:
         """Counts one of torch's operations."""
         self.operations += 1
+        if name.startswith("harness::recurrence"):
+            drive, weight = args[1:3]
+            self.operations += _OPERATIONS_A_RECURRENT_STEP * len(drive)
+            self.multiplications += drive.numel() * weight.shape[1]
         if isinstance(result, Tensor) and not is_view:
             self.elements += result.numel()
             if name in _MATRIX_PRODUCTS:

@@ -19,6 +19,7 @@ from harness.compiler.lowering import primitives
 from harness.compiler.lowering.rewrites import REWRITES
 from harness.compiler.lowering.rewrites.indexing import one_hot
 from harness.compiler.lowering.statements import Arguments, Error, Statements
+from harness.compiler.recurrent import Cell, torchs_layers
 from harness.compiler.tracing.tripwire import gradient_tripwire
 from harness.compiler.tracing.validation import validation_error
 
@@ -103,9 +104,11 @@ class _NoEscape(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if leaves_torch(func.__name__, args):
             raise UncompilableError(READS_A_VALUE)
-        if func.__name__ == "lstm":  # which otherwise is one opaque operation
+        if func in (torch.lstm, torch.gru):
+            # With oneDNN, an LSTM that cannot be a loop would be one opaque operation.
             with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None):
-                return func(*args, **(kwargs or {}))
+                cell: Cell = "Lstm" if func is torch.lstm else "Gru"
+                return func(*args, **kwargs) if kwargs else torchs_layers(cell, func, args)
         return (one_hot if func.__name__ == "one_hot" else func)(*args, **(kwargs or {}))
 
 
@@ -154,7 +157,7 @@ class _Recorder(DispatchMode):
         arguments = named_arguments(func, args, kwargs)
         if is_random(func, arguments):
             self._remember(state_memory(generator_of(arguments)))
-        if func.namespace == "aten" and not any(arg.is_out for arg in func._schema.arguments):
+        if func.namespace in ("aten", "harness") and not any(arg.is_out for arg in func._schema.arguments):
             in_place = name.endswith("_") and not name.endswith("__")
             name = name.removesuffix("_") if in_place else name
             if name in _CONSTANTS and not tensors_in(args):

@@ -1,5 +1,7 @@
 """The agent of the policy-gradient methods: a stochastic policy and a state-value function."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -16,6 +18,8 @@ from harness.rollout.policy import Bounds, Policy, evaluation_mode
 from harness.rollout.sums import later, next_values
 from harness.rollout.transitions import Rollout
 from harness.training.algorithm import Agent
+from harness.training.compiled_passes import CompiledPasses
+from harness.training.run import Run
 
 _LEAST_VARIANCE = 1e-5
 
@@ -47,7 +51,7 @@ class ActorCritic(Agent):
         self.normalizer = Normalizer.of(spaces, network, observation_clip)
         self.policy_body, width = network.feature_extractor(spaces)
         self.recurrence = lstm.layer(width) if lstm else None
-        self.width = lstm.cells if lstm else width
+        self.width = self.recurrence.cells if self.recurrence else width
         self.policy_head = network.linear_head(self.width, spaces.action_size + one_variance, gain=0.01)
         self.log_std = nn.Parameter(torch.zeros(spaces.action_size)) if spaces.continuous and not one_variance else None
         self.value_head = network.linear_head(self.width, 1)
@@ -94,6 +98,10 @@ class ActorCritic(Agent):
         else:
             predicted = self.value(rollout.next_observation)
         return value, next_values(rollout, predicted, bootstrap_time_limits=bootstrap_time_limits)
+
+    def compiled_evaluation(self, run: Run, batch_size: int) -> Callable[[], AbstractContextManager[None]]:
+        """Returns an `evaluation_mode` in which passes over so many observations, without gradients, are compiled."""
+        return CompiledPasses(run, self, () if self.sees_images else ("forward", "value"), batch_size)
 
     def observe(self, observation: Any, variance_floor: float = 1e-8) -> None:
         """Updates the statistics by which observations are normalised. Images have none."""
@@ -147,7 +155,7 @@ class ActorCritic(Agent):
         return self._distribution(state[:, : self.width], observation.seen), state
 
     def _as_policy(self, act: Any, *, is_greedy: bool) -> Policy:
-        state_size = 2 * self.width if self.recurrence else 0
+        state_size = self.recurrence.state_size if self.recurrence else 0
         return PolicyWithParts(act, bounds=self._bounds, state_size=state_size, agent=self, is_greedy=is_greedy)
 
 

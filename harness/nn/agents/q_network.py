@@ -28,7 +28,7 @@ class QNetwork(Agent):
         trunk, last = (network, ()) if lstm else network.without_last_layer()
         self.trunk, width = trunk.feature_extractor(spaces)
         self.recurrence = lstm.layer(width) if lstm else None
-        width = lstm.cells if lstm else width
+        width = self.recurrence.cells if self.recurrence else width
         self.actions = network.mlp_head(width, spaces.action_size * outputs, hidden=last)
         self.state = network.mlp_head(width, outputs, hidden=last) if dueling else None
 
@@ -93,7 +93,7 @@ class QNetwork(Agent):
 
     @property
     def _state_size(self) -> int:
-        return 2 * self.recurrence.cells if self.recurrence else 0
+        return self.recurrence.state_size if self.recurrence else 0
 
     def _seen(self, observation: Any) -> Tensor:
         seen: Tensor = observation.seen if self.recurrence else observation

@@ -114,7 +114,14 @@ def feature_width(module: nn.Module, shape: tuple[int, ...], dtype: torch.dtype)
     is_lazy = any(map(nn.parameter.is_lazy, module.parameters()))
     with torch.no_grad(), evaluation_mode(module), torch.random.fork_rng([], enabled=not is_lazy):
         output = module(torch.zeros(_TRIAL_BATCH, *shape, dtype=dtype))
+        is_recurrent = any(isinstance(layer, nn.RNNBase | nn.RNNCellBase) for layer in module.modules())
+        alike = module(torch.ones(_TRIAL_BATCH, *shape, dtype=dtype)) if is_recurrent else None
     if isinstance(output, Tensor) and output.dtype == torch.float32 and output.shape[:-1] == (_TRIAL_BATCH,):
+        if alike is not None and not torch.allclose(alike, alike[:1], atol=1e-5):
+            raise InputError(
+                "its recurrent layer takes the batch for a sequence, so that each result depends on the other inputs. "
+                "For memory from step to step, return that layer from `build` of an `LSTM`, and give it as `lstm=`"
+            )
         return output.shape[1]
     found = f"{output.dtype} of shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
     raise InputError(f"for {_TRIAL_BATCH} inputs it must return float32 of shape ({_TRIAL_BATCH}, n), and not {found}")

@@ -1,7 +1,10 @@
 """The description of an LSTM layer, which can follow any network."""
 
-from harness.nn.recurrence import Recurrence
+from torch import nn
+
+from harness.nn.recurrence import Recurrence, RecurrentLayer, UsersRecurrence
 from harness.registry.config import Config, Count
+from harness.registry.errors import InputError, explain
 
 
 class LSTM(Config):
@@ -12,6 +15,18 @@ class LSTM(Config):
     span: Count = 16
     """The most steps that gradients go back through."""
 
-    def layer(self, inputs: int) -> Recurrence:
+    def build(self, inputs: int) -> nn.Module | None:
+        """Override it to return a new `nn.GRU`, `nn.LSTM` or `nn.RNN`, one of their cells, or a cell of your own."""
+        return None
+
+    def layer(self, inputs: int) -> RecurrentLayer:
         """Returns a new layer for feature vectors of this width."""
-        return Recurrence(inputs, self.cells, self.span)
+        try:
+            cell = self.build(inputs)
+            if cell is None and type(self).build is LSTM.build:
+                return Recurrence(inputs, self.cells, self.span)
+            if not isinstance(cell, nn.Module):
+                raise TypeError(f"it returned a {type(cell).__name__}, and not a torch module")
+            return UsersRecurrence(cell, inputs, self.span)
+        except Exception as error:
+            raise InputError(f"{type(self).__name__}.build({inputs}) cannot be used: {explain(error)}") from error
