@@ -55,6 +55,10 @@ class Gather(Generic[Batch]):
 def _copy_indices(table: NDArray[np.int64], indices: NDArray[np.int64]) -> None:
     for column in range(len(table)):
         source, to, width = floats_at(table[column, 0]), floats_at(table[column, 1]), table[column, 2]
+        if width == 1:  # as most are, and an inner loop would cost more than the copy
+            for i in range(len(indices)):
+                to[i] = source[indices[i]]
+            continue
         for i in range(len(indices)):
             for j in range(numba.uint64(width)):
                 to[i * width + j] = source[indices[i] * width + j]
@@ -71,6 +75,7 @@ def minibatches(batch: Batch, size: int, epochs: int, rng: np.random.Generator, 
     gather = Gather(batch, size)
     count = -(-gather.available // size)
     for _ in range(epochs):
-        starts = rng.permutation(-(-gather.available // span)) * span
-        indices = (starts[:, None] + np.arange(span)) % gather.available
+        indices = rng.permutation(-(-gather.available // span))
+        if span > 1:
+            indices = (span * indices[:, None] + np.arange(span)) % gather.available
         yield from map(gather, np.resize(indices, (count, size)))

@@ -18,9 +18,10 @@ from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Env, Evaluation
 from harness.registry.trial import EngineName, Trial
 from harness.rollout.behaviour import Behaviour
+from harness.training.advice import NEVER_COMPILED
 from harness.training.algorithm import Algorithm
 from harness.training.generators import global_generators
-from harness.training.trial import NEVER_COMPILED, Outcome, train
+from harness.training.trial import Outcome, train
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,13 @@ import numpy as np
 
 from harness.registry.errors import InputError
 
+_NUMBERS = int, np.number
+
 
 def step(env: gym.Env[Any, Any], action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
     observation, reward, terminated, truncated, info = env.step(action)
     if type(reward) is not float:
-        reward = float(reward) if isinstance(reward, int | np.number) else _one_number(reward)
+        reward = float(reward) if isinstance(reward, _NUMBERS) else _one_number(reward)
     return observation, reward, bool(terminated), bool(truncated), info
 
 

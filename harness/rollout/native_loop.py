@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast, get_args
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 from numba.experimental import structref
 from numba.extending import intrinsic
 
@@ -54,7 +55,8 @@ class State(structref.StructRefProxy):
 
 
 structref.define_boxing(_StateType, State)
-_STATE = _StateType([("rule", _RULE), ("step", _STEP), *_FIELDS.items()])
+_VALUES = _types.Tuple(tuple(_FIELDS.values()))
+_STATE = _StateType([("rule", _RULE), ("step", _STEP), ("owners", _VALUES), *_FIELDS.items()])
 
 
 def new_state(rule: Any, step: Any, **fields: Any) -> State:
@@ -88,18 +90,38 @@ def load_kernels() -> Kernels:
 def _constructor() -> Any:
     # By its signature, which is what turns the two functions into pointers.
     construct = cached(_construct)
-    construct.compile(_STATE(_RULE, _STEP, _types.Tuple(tuple(_FIELDS.values()))))
+    construct.compile(_STATE(_RULE, _STEP, _VALUES))
     construct.disable_compile()
     return construct
 
 
-def _construct(rule: Any, step: Any, values: Any) -> Any:
+def _construct(rule: Any, step: Any, owners: Any) -> Any:
     s: Any = structref.new(_STATE)  # type: ignore[call-arg]
-    s.rule, s.step = rule, step
+    s.rule, s.step, s.owners = rule, step, owners
+    values = _borrowed(owners)
     s.inference, s.columns, s.hidden_columns, s.has_rule, s.settings, s.rng = values[:6]
     s.continuous, s.squash, s.ranges, s.sim, s.time_limit = values[6:11]
     s.observation, s.next_observation, s.next_floats, s.hidden, s.env_action, s.episode = values[11:]
     return s
+
+
+def _type_borrowed(typing_context: Any, values: Any) -> Any:
+    def borrow(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, _types.BaseTuple):
+            items = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
+            return context.make_tuple(builder, kind, [borrow(context, builder, *item) for item in items])
+        if not isinstance(kind, _types.Array):
+            context.nrt.incref(builder, kind, value)
+            return value
+        array = context.make_array(kind)(context, builder, value)
+        array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
+        return array._getvalue()
+
+    return values(values), lambda context, builder, signature, args: borrow(context, builder, values, args[0])
+
+
+_borrowed = cast(Callable[[Any], Any], intrinsic(_type_borrowed))
+"""The same tuple with arrays that do not own their memory, so that no use of one takes an atomic count."""
 
 
 @kernel

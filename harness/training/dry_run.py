@@ -20,6 +20,7 @@ from harness.rollout.behaviour import Behaviour
 from harness.rollout.columns import columns, map_columns
 from harness.rollout.policy import Policy
 from harness.rollout.transitions import DivergedError, Rollout
+from harness.training.advice import note_if_never_compiled
 from harness.training.algorithm import Algorithm
 from harness.training.context import Context
 from harness.training.evaluation import Evaluator
@@ -27,7 +28,7 @@ from harness.training.experience import Experience
 from harness.training.generators import global_generators
 from harness.training.progress import Progress, StepCount
 from harness.training.run import Run
-from harness.training.trial import new_context, note_if_never_compiled
+from harness.training.trial import new_context
 
 _MAX_CPU_SECONDS, _MAX_SECONDS = 10, 20
 """The limits on the trial's clock, which stands still for start-up and builds."""

@@ -36,7 +36,8 @@ class Experience:
         collector = self._collector(behaviour, horizon * actors, actors, processes=processes)
         rollout = collector.rollout
         last_steps = rollout.cut.numpy()[horizon - 1 :: horizon]
-        retention = RetentionCheck(rollout, context.history.note)
+        retention = RetentionCheck(rollout, context.note)
+        context.state.retention_checks.append(retention)
         while (left := count.left()) > 0:
             if left < horizon * actors and (last := count.fitted(horizon, actors)) < horizon:
                 horizon, rollout = last, rollout.head(last * actors)

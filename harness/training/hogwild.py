@@ -84,8 +84,9 @@ def _interleave(context: Context, progress: Progress, loops: list[Iterator[None]
     """Gives each one turn a round, as workers of one speed would have, in an order that is drawn for each round."""
     context.state.objects.append(rng := context.rng("turns"))
     while steps.total < progress.budget:
-        for number in rng.permutation(len(loops)).tolist():
-            if next(loops[number], "ended") and steps.total < progress.budget:
+        rng.shuffle(order := list(loops))
+        for loop in order:
+            if next(loop, "ended") and steps.total < progress.budget:
                 return
             progress.reach(steps.total)
         progress.checkpoint()

@@ -83,7 +83,8 @@ class Progress(StepCount):
             context.history.add_timestamp(steps)
             self._on_report(steps)
             context.state.programs.reach(steps / self.budget)
-        self._evaluate_before(steps + 1)
+        if steps >= self._next_evaluation:
+            self._evaluate_before(steps + 1)
 
     def checkpoint(self, *, repeats: bool = True) -> None:
         """Saves a checkpoint or resumes from one, if it is time."""

@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -34,6 +35,15 @@ class RetentionCheck:
                 if self._has_grown():
                     self._note(_NOTE)
             self._next_check, self._references = 2 * self._next_check, self._count()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Of the references it has only the growth, since another process has other ones to start with."""
+        growth = self._count() - self._references
+        return {"rollouts": self._rollouts, "next_check": self._next_check, "growth": growth, "grew": self._grew}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rollouts, self._next_check, self._grew = state["rollouts"], state["next_check"], state["grew"]
+        self._references = self._count() - state["growth"]
 
     def _has_grown(self) -> bool:
         return self._count() - self._references >= self._rollouts // 2

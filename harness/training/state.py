@@ -10,6 +10,7 @@ from harness.snapshots.originals import Originals
 from harness.snapshots.parts import may_have_state
 from harness.snapshots.saving import save
 from harness.training.generators import GlobalGenerators
+from harness.training.retention import RetentionCheck
 
 
 class TrainingState:
@@ -17,6 +18,7 @@ class TrainingState:
         self.objects = list(objects)
         self.collectors: list[Any] = []
         self.programs = Programs()
+        self.retention_checks: list[RetentionCheck] = []
         self.is_complete = False
         """Whether the algorithm has said what it carries from one update to the next."""
         self._originals = Originals()
@@ -48,6 +50,7 @@ class TrainingState:
     def live_state_dict(self) -> dict[str, Any]:
         """Returns the state without copying any array, so it must be stored at once."""
         return {
+            "retention": [check.state_dict() for check in self.retention_checks],  # before saving adds references
             "objects": save(self.objects, self._originals, is_environment=False) if self.is_complete else None,
             "collectors": [collector.state_dict() for collector in self.collectors],
             "generators": GlobalGenerators().state_dict(),
@@ -61,6 +64,8 @@ class TrainingState:
             collector.load_state_dict(saved)
         GlobalGenerators().load_state_dict(state["generators"])  # last, since restoring an environment may draw
         self.programs.load_state_dict(state["programs"])
+        for check, saved in zip(self.retention_checks, state.get("retention", ()), strict=False):
+            check.load_state_dict(saved)
 
     def state_dict(self) -> Any:
         """Returns a copy of the state that can be sent to another process."""

@@ -8,13 +8,12 @@ from typing import cast
 import torch
 
 from harness.envs.native import agrees, native_step
-from harness.envs.spaces import Spaces
 from harness.envs.task import Task
 from harness.envs.wrapper_statistics import WrapperStatistics
-from harness.registry.config import Config
 from harness.registry.trial import Trial
 from harness.rollout.policy import evaluation_mode
 from harness.rollout.transitions import DivergedError
+from harness.training.advice import note_if_images_are_flattened, note_if_never_compiled
 from harness.training.algorithm import Agent, Algorithm
 from harness.training.checkpoints import Checkpoints
 from harness.training.context import Context
@@ -23,12 +22,6 @@ from harness.training.generators import global_generators
 from harness.training.history import History
 from harness.training.progress import Progress
 from harness.training.run import Run
-
-_SMALLEST_GRID = 5
-NEVER_COMPILED = (
-    "Its updates ran in plain torch, which on small networks is ten or more times slower, because `train` gives no "
-    "function to `run.compile`."
-)
 
 
 @dataclass(frozen=True)
@@ -97,29 +90,6 @@ def train(
     )
 
 
-def note_if_never_compiled(context: Context) -> None:
-    has_optimizer = any(
-        isinstance(one, torch.optim.Optimizer) or hasattr(one, "minimize") for one in context.state.objects
-    )
-    has_gradients = any(weights.grad is not None for weights in context.agent.parameters())
-    is_missed = context.trial.engine == "compiled" and not (context.has_compiled_update or context.workers)
-    if is_missed and (has_optimizer or has_gradients):
-        context.history.note(NEVER_COMPILED)
-
-
-def _has_only_dense_layers(agent: Agent) -> bool:
-    """Whether a linear layer takes the image, with no convolution or attention anywhere."""
-    kinds = {type(layer) for layer in agent.modules()}
-    return {torch.nn.Flatten, torch.nn.Linear} <= kinds and not {torch.nn.Conv2d, torch.nn.MultiheadAttention} & kinds
-
-
-def _flattens_a_grid(algorithm: Config, spaces: Spaces) -> bool:
-    """Whether an `MLP` is given a small image of several channels. With one, it may well be a table."""
-    grids = (part.shape for part in spaces.parts if part.is_image and not spaces.image)
-    is_grid = any(channels > 1 and min(sides) >= _SMALLEST_GRID for channels, *sides in grids)
-    return is_grid and getattr(getattr(algorithm, "network", None), "flatten", False)
-
-
 def new_context(trial: Trial, task: Task) -> Context:
     """Builds the trial's agent, and returns the context that holds it."""
     with global_generators(trial.seed, "weights"):
@@ -128,11 +98,8 @@ def new_context(trial: Trial, task: Task) -> Context:
         if callable(learn_on := getattr(module, "learn_on", None)):
             learn_on(trial.device)
     history, native = History(trial.steps), native_step(task)
-    if task.spaces.image and _has_only_dense_layers(agent):
-        history.note("Its network flattens a large image, and will learn slowly. Try network=CNN().")
-    if _flattens_a_grid(trial.algorithm, task.spaces):
-        history.note("Its network flattens a small image, on which papers use convolutions. Try network=CNN.small().")
     if native and not agrees(native, task):
         history.note(f"The native step of {task.spec.id} differs from Gymnasium's, so Gymnasium's was used.")
         native = None
-    return Context(trial, task, agent, native, history)
+    note_if_images_are_flattened(context := Context(trial, task, agent, native, history))
+    return context

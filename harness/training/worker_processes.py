@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
 
 from harness.process.children import SECONDS_TO_CLOSE, Child, first_ready
+from harness.training.advice import takes_gradients
 from harness.training.clock import Clock
 from harness.training.context import Context
 from harness.training.generators import global_generators
@@ -60,6 +61,8 @@ class _Report(NamedTuple):
     status: Status
     history: History
     is_complete: bool
+    has_compiled_update: bool
+    takes_gradients: bool
     began: float
     ended: float
     cpu_seconds: float
@@ -69,6 +72,8 @@ def _receive(context: Context, child: Child) -> _Report:
     report: _Report = child.receive()
     context.history.absorb(report.history)
     context.state.is_complete = report.is_complete
+    context.has_compiled_update |= report.has_compiled_update
+    context.workers_take_gradients |= report.takes_gradients
     return report
 
 
@@ -133,7 +138,8 @@ class _WorkerProcess:
     def _report(self, status: Status) -> None:
         times, context = (self._began, time.perf_counter(), time.process_time() - self._cpu_began), self._context
         history, context.history = context.history, History(context.trial.steps)
-        self._parent.send(_Report(status, history, context.state.is_complete, *times))
+        learning = context.has_compiled_update, status == "ended" and takes_gradients(context)
+        self._parent.send(_Report(status, history, context.state.is_complete, *learning, *times))
         if status != "ended":
             self._wait()
 

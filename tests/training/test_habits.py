@@ -4,12 +4,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from support import TINY_PPO, run
+from support import TINY_PPO, run, task_of
 from torch import nn
 
-from harness import CNN, MLP, PPO, ActorCritic, Algorithm, Experiment, Network
+from harness import A3C, CNN, MLP, PPO, ActorCritic, Algorithm, Experiment, Network, Rollout
 from harness.executor.plan import make_plan
-from harness.training.trial import NEVER_COMPILED
+from harness.training.advice import NEVER_COMPILED
+from harness.training.retention import RetentionCheck
+from harness.training.state import TrainingState
 
 
 def notes_of(store, engine="eager"):
@@ -49,6 +51,42 @@ def test_a_shorter_last_rollout_gets_none(rollouts):
 
 def test_updates_that_were_never_given_to_the_compiler_get_a_note():
     assert notes_of(lambda rollout: None, "compiled") == [NEVER_COMPILED]
+
+
+@pytest.mark.parametrize("mode", ["interleaved", "processes"])
+@pytest.mark.parametrize("compiles", [False, True])
+def test_so_do_those_of_workers(mode, compiles):
+    class Hogwild(A3C):
+        def work(self, worker, replica):
+            def update(observation):
+                return replica.minimize(replica.network.value(observation).sum())
+
+            step = worker.compile(update) if compiles else update
+            for rollout in worker.rollouts(replica.network.sampling(), 2):
+                step(rollout.observation)
+                yield
+
+    outcome = run(Hogwild(network=MLP(hidden=()), mode=mode), "CartPole-v1", 40, engine="compiled")
+    assert outcome.history.notes == ([] if compiles else [NEVER_COMPILED])
+
+
+def test_a_resumed_check_for_stored_views_goes_on_from_its_counts():
+    def notes_by_rollout(resumed_after):
+        notes, counts, saved = [], [], None
+        for rollouts in (resumed_after, 8 - resumed_after):
+            rollout, stored = Rollout.empty(2, task_of("CartPole-v1").spaces), []
+            check, state = RetentionCheck(rollout, notes.append), TrainingState()
+            state.retention_checks.append(check)
+            if saved:
+                state.load_state_dict(saved)
+            for _ in range(rollouts):
+                stored.append(rollout.reward[:])
+                check.after_update()
+                counts.append(len(notes))
+            saved = state.state_dict()
+        return counts
+
+    assert [notes_by_rollout(place) for place in range(9)] == [[0] * 7 + [1]] * 9
 
 
 class SizedByNumPy(Network):

@@ -18,6 +18,7 @@ from harness.registry.config import Config, Count, Decay, Fraction, NonNegative,
 from harness.registry.errors import InputError, unknown
 
 SHARED = "shared-"
+_signature = functools.cache(inspect.signature)
 """Before a name, it says that asynchronous workers share the running averages."""
 COMPILED: dict[str, Callable[..., BaseOptimizer]] = {
     "adam": Adam,
@@ -177,7 +178,7 @@ class Optimizer(Config):
             return {}
         if self.kind == "momentum":
             return {"momentum": 0.9}
-        parameters = inspect.signature(_TORCH[self.kind.removesuffix("-tf")]).parameters
+        parameters = _signature(_TORCH[self.kind.removesuffix("-tf")]).parameters
         defaults = {name: one.default for name, one in parameters.items() if name in Optimizer.model_fields}
         # torch writes a weight of 0.0 as 0, which tuning would take for a count.
         return {name: 0.0 if type(value) is int and not value else value for name, value in defaults.items()}
