@@ -51,9 +51,9 @@ class Frames(Plots):
     _shown: Sequence[Table] = field(default=(), kw_only=True, compare=False)
 
     def __repr__(self) -> str:
-        from harness.reporter.render.tables import markdown
+        from harness.reporter.render.notebook import text
 
-        return "\n\n".join([*(f"{table.title}\n{markdown(table)}" for table in self._shown), *self.notes])
+        return text(self._shown, self.notes)
 
     def _repr_html_(self) -> str:
         from harness.reporter.render.notebook import html
@@ -184,7 +184,9 @@ def _frames(report: Report) -> Frames:
 
     tables = report.tables()
     curves = report.metrics.curves() if report.metrics else report.curves
-    shown = [section.table for section in (report.verdicts, *report.sections) if section and section.table.rows]
+    sections = [section for section in (report.verdicts, *report.sections) if section and section.table.rows]
+    lead = [section.table for section in sections if section.stem == report.lead.stem]
+    others = [section.table for section in sections if section.stem != report.lead.stem]
     return Frames(
         tables["runs"],
         tables["table"],
@@ -194,5 +196,5 @@ def _frames(report: Report) -> Frames:
         report.notes,
         tables.get("metrics"),
         _findings=report.findings,
-        _shown=[report.normalized, report.raw, *shown],
+        _shown=[*lead, report.normalized, report.raw, *others],
     )

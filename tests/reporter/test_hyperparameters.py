@@ -106,3 +106,12 @@ def test_drawn_values_are_a_column_and_are_plotted():
     assert list(ranks.lines[0].get_ydata()) == [4, 2, 1]
     assert points.collections[0].get_offsets().tolist() == [[0.01, 2], [0.0001, 4], [0.1, 1]]
     assert ranks.get_ylim() == points.get_ylim()
+
+
+def test_a_third_hyperparameter_gets_panels_on_one_scale():
+    places = itertools.product((1, 2), (3, 4), ("x", "$y$"))
+    stored({f"a={a} b={b} c={c}": {"a": a, "b": b, "c": c} for a, b, c in places})
+    first, second = load_results("study").plot_sensitivity().axes
+    assert (first.get_title(), second.get_title()) == ("c = x", r"c = \$y\$")
+    np.testing.assert_allclose(9 * second.collections[0].get_array(), [[2, 6], [4, 8]])
+    assert first.collections[0].get_clim() == second.collections[0].get_clim() == pytest.approx((1 / 9, 8 / 9))

@@ -98,6 +98,11 @@ class Canvas:
         for variant, style in styles.items():
             self.legend["variant", variant] = Line2D([], [], **style), self.text(variant, min(self.width - 0.4, 3.2))
 
+    def fit_x_ticks(self, axes: Axes, taken: float) -> None:
+        """Thins the ticks where labels take so many inches of the figure's width."""
+        if self._view.axes is None:
+            axes.locator_params("x", nbins=int(np.clip((self.width - taken) / self.columns / 0.36, 2, 8)))
+
     def log_x(self, axes: Axes) -> None:
         axes.set_xscale("log")
         axes.minorticks_off()
@@ -158,7 +163,7 @@ class Canvas:
         below += self._size(caption)[1] + _PAD if caption else 0
         has_spare_cell = len(self.panels) % columns > 0
         legend = self._legend(entries, 1) if entries and has_spare_cell else None
-        in_spare_cell = legend is not None and all(self._size(legend) <= (panel_width + across, panel_height + below))
+        in_spare_cell = legend is not None and all(self._size(legend) <= (panel_width + 0.4 * across + right, panel_height + below - 0.05))
         if entries and not in_spare_cell:
             self.figure.legends.clear()
             legend = self._legend(entries, self._legend_columns([label for _, label in entries]))
@@ -183,7 +188,7 @@ class Canvas:
         if legend and in_spare_cell:
             last = self.panels[-1].get_position()
             legend.set_loc("upper left")
-            legend.set_bbox_to_anchor((last.x1 + 0.6 * across / self.width, last.y1 + 0.05 / height))
+            legend.set_bbox_to_anchor((last.x1 + 0.6 * across / self.width, last.y1 - 0.03 / height))
         elif legend:
             legend.set_bbox_to_anchor((0.5, 1 - _PAD / height))
 

@@ -18,6 +18,7 @@ from harness.reporter.stats.statistics import profile, profile_band
 
 _AGGREGATES = {"mean": "Mean", "iqm": "IQM", "median": "Median", "gap": "Optimality gap"}
 _LONG_NAME = 28
+_LETTER = 0.052  # inches, on average
 
 
 def intervals(findings: Findings, view: View, aggregates: Sequence[str]) -> Figure:
@@ -64,7 +65,7 @@ def differences(findings: Findings, view: View) -> Figure:
         if margin := plan.margin if plan else manifest.margin:
             axes.axvspan(-margin, margin, color="0.87", linewidth=0, zorder=0.4)
             drawing.add_to_legend(Patch(color="0.87", linewidth=0), f"margin of equivalence, ±{margin:g}")
-        _name_rows(drawing, axes, variants)
+        _name_rows(drawing, axes, variants, beside=_LETTER * rows["verdict"].str.len().max())
         interval_name = f", with {'simultaneous ' * bool(plan)}95% interval" * bool(rows[columns[1]].notna().any())
         baseline = drawing.text(manifest.baseline, drawing.width - 1.3)
         drawing.label_below(f"difference from {baseline}\nin normalized score{interval_name}")
@@ -105,9 +106,11 @@ def _draw_interval(
     axes.plot(value, row, marker="o", markersize=4.5, color=color, markerfacecolor="white" if is_hollow else color)
 
 
-def _name_rows(drawing: Canvas, axes: Axes, variants: list[str]) -> None:
+def _name_rows(drawing: Canvas, axes: Axes, variants: list[str], beside: float = 0) -> None:
+    """Names a row for each variant. `beside` is the inches that text takes on the other side."""
     names = [drawing.text(variant, 0.5 * drawing.width) for variant in variants]
     axes.set_yticks(range(len(names)), names)
+    drawing.fit_x_ticks(axes, beside + _LETTER * max(len(line) for name in names for line in name.split("\n")))
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(visible=False, axis="y")

@@ -84,9 +84,8 @@ def _heat_map(view: View, paths: list[str], by_env: dict[str | None, Cells]) -> 
                 axes.text(column, row, decimal(mean).replace("-", "\N{MINUS SIGN}"), ha="center", va="center", **look)
             _name_ticks(drawing, axes, xs)
             axes.set_yticks(range(len(ys)), [drawing.text(value_text(y), 1.2) for y in ys])
-            axes.set_title(
-                "\n".join([drawing.text(env)] * bool(env) + _settings(drawing, paths[2:], rest)) if env or rest else ""
-            )
+            title = [drawing.text(env)] if env else []
+            axes.set_title("\n".join(title + _settings(drawing, paths[2:], rest)))
             axes.grid(visible=False)
             axes.tick_params(length=0)
             axes.spines[:].set_visible(False)

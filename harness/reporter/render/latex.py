@@ -13,7 +13,7 @@ from harness.reporter.stats.scores import Scores
 
 _NUMBERS = re.compile(r"(-?\d[\d.]*(e[-+]\d+)?|-?inf|[\[\],± ])+")
 _MATHEMATICS = re.compile(r"(?<!\\)(\$.+?(?<!\\)\$)")
-_LONG_HEADING = 13
+_LONG_HEADING = 15
 _FITTED = r"\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi"
 
 

@@ -1,9 +1,16 @@
-"""A report's tables as a notebook shows them."""
+"""A report's tables as a notebook and a prompt show them."""
 
 from collections.abc import Iterable
 from html import escape
 
+import pandas as pd
+
 from harness.reporter.render.tables import Table
+
+
+def text(tables: Iterable[Table], notes: Iterable[str]) -> str:
+    frames = ((table.title, pd.DataFrame([*table.rows, *table.footer], columns=table.header)) for table in tables)
+    return "\n\n".join([*(f"{title}\n{frame.to_string(index=False)}" for title, frame in frames), *notes])
 
 
 def html(tables: Iterable[Table], notes: Iterable[str]) -> str:
