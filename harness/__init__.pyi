@@ -38,7 +38,7 @@ from .buffers.batches import minibatches as minibatches
 from .buffers.prioritized import Priorities as Priorities
 from .buffers.replay import Memory as Memory
 from .conformance.suite import Conformance as Conformance
-from .envs.atari import ATARI_GAMES as ATARI_GAMES, atari as atari
+from .envs.atari import atari as atari
 from .envs.spaces import Spaces as Spaces
 from .losses.objectives import (
     AdaptiveKL as AdaptiveKL,
@@ -56,6 +56,7 @@ from .losses.value_losses import Alignment as Alignment
 from .nn.agents.actor_critic import ActorCritic as ActorCritic
 from .nn.networks import CNN as CNN, LSTM as LSTM, MLP as MLP, Network as Network
 from .nn.optimizers import Adam as Adam, Optimizer as Optimizer
+from .registry.atari_games import ATARI_GAMES as ATARI_GAMES
 from .registry.config import (
     AddedLater as AddedLater,
     Config as Config,

@@ -61,13 +61,21 @@ class Frames(Plots):
         return html(self._shown, self.notes)
 
 
-def preset(name: str) -> Config:
-    """Returns the built-in config of this name, as `harness list` shows them."""
+def preset(name: str, *, small_images: bool = False) -> Config:
+    """Returns the built-in config of this name, as `harness list` shows them.
+
+    With `small_images`, its network is `CNN.small()`, with the preset's own `init` and `layer_norm`.
+    """
+    from harness.nn import CNN
     from harness.trainers.presets import PRESETS
 
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
-    return PRESETS[name].config
+    config = PRESETS[name].config
+    if small_images and (network := dict(config).get("network")):
+        kept = {field: value for field, value in network if field in {"init", "layer_norm"} & CNN.model_fields.keys()}
+        return config.replace(network=CNN.small(**kept))
+    return config
 
 
 def run_experiment(

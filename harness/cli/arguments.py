@@ -50,7 +50,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
             added.add_argument("--results", metavar="DIR", default="results", help="the results folder (./results)")
         return added
 
-    command("list", "List the built-in experiments and the algorithm presets.")
+    command("list", "List the built-in experiments, the algorithm presets and the suites of environments.")
     show = command("show", "Show an experiment's variants and missing trials, or a preset's hyperparameters.")
     run = command("run", "Run an experiment's missing trials and report on it.")
     train = command("train", "Run presets on environments, as an experiment without a file.")
@@ -77,9 +77,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
         sub.add_argument("--envs", metavar="ENV[,..]", action="append", help="these environments instead")
         sub.add_argument("--variants", metavar="LABEL[,..]", action="append", help="only these variants")
     train.add_argument("presets", metavar="PRESET[,..]", help="see `harness list`")
-    train.add_argument("envs", metavar="ENV[,..]", help="Gymnasium ids; module:Id imports the module first")
+    train.add_argument("envs", metavar="ENV[,..]", help="Gymnasium ids or suites; module:Id imports the module first")
     for sub in (show, run, train, tune):
-        seeds, steps = (" (5)", " (100000)") if sub is train else ("", "")
+        seeds, steps = (" (5)", " (100000, or a suite's)") if sub is train else ("", "")
         meaning = "seeds that score each candidate (3)" if sub is tune else f"seeds, or the first look's{seeds}"
         sub.add_argument("--seeds", metavar="N", type=_count, help=meaning)
         sub.add_argument("--steps", metavar="N", type=_count, help=f"environment steps a trial, such as 1e6{steps}")
@@ -161,7 +161,7 @@ def _add_margin(sub: argparse.ArgumentParser) -> None:
 
 def _add_tuning(tune: argparse.ArgumentParser) -> None:
     tune.add_argument("subject", metavar="PRESET[,..]|EXPERIMENT", help="see `harness list`")
-    tune.add_argument("on", metavar="ENV[,..]", nargs="?", help="Gymnasium ids, after a preset")
+    tune.add_argument("on", metavar="ENV[,..]", nargs="?", help="Gymnasium ids or suites, after a preset")
     tune.add_argument("--trials", metavar="N", type=_count, default=20, help="candidates in all, for each variant (20)")
     tune.add_argument(
         "--test-seeds", metavar="N", type=_count, help="seeds of the final table (10, or the experiment's)"

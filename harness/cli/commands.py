@@ -9,6 +9,7 @@ from harness.cli.arguments import default_name, design, file_name, narrowing, sp
 from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Experiment
 from harness.registry.loading import ExperimentFile, built_in_experiments, find_experiment
+from harness.registry.suites import SUITES, are_small_images, conventions_of
 from harness.store.results import Results
 from harness.terminal import output
 from harness.tracking import settings, ui
@@ -23,6 +24,8 @@ def _list(args: Namespace) -> bool:
 
     output.listing("Experiments", {name: find_experiment(name).question for name in built_in_experiments()})
     output.listing("Presets", {name: preset.summary for name, preset in PRESETS.items()})
+    suites = {name: f"{one.summary} {one.conventions['steps']:,} steps." for name, one in SUITES.items()}
+    output.listing("Suites", suites)
     return True
 
 
@@ -76,7 +79,8 @@ def _train(args: Namespace) -> bool:
     from harness.api import preset
 
     presets, envs = split([args.presets], []), split([args.envs], [])
-    experiment = Experiment(variants={name: preset(name) for name in presets}, envs=envs, steps=100_000)
+    variants = {name: preset(name, small_images=are_small_images(envs)) for name in presets}
+    experiment = Experiment(variants=variants, envs=envs, steps=conventions_of(envs).get("steps", 100_000))
     return _execute(_plan(experiment, default_name(presets, envs), None, args), args)
 
 

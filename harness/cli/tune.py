@@ -19,6 +19,7 @@ from harness.registry.experiment import MAX_TRIALS, Experiment
 from harness.registry.loading import ExperimentFile, find_experiment
 from harness.registry.notation import parse_assignments
 from harness.registry.search import parse_space
+from harness.registry.suites import are_small_images
 from harness.store.results import Results, save
 from harness.terminal import output
 from harness.terminal.progress import follow
@@ -96,7 +97,8 @@ def _subject(args: Namespace) -> tuple[Experiment, str, ExperimentFile | None, s
     presets, envs = split([args.subject], []), split([args.on], [])
     # By evaluation, or less exploration would pass for better learning.
     fields: dict[str, Any] = {"envs": envs, "steps": _STEPS, "seeds": _TEST_SEEDS, "score": "evaluation"}
-    variants = ", ".join(f"{name!r}: preset({name!r})" for name in presets)
+    small = are_small_images(envs)
+    variants = ", ".join(f"{name!r}: preset({name!r}{', small_images=True' * small})" for name in presets)
     lines = "".join(f"    {field}={value!r},\n" for field, value in fields.items())
-    experiment = Experiment(variants={name: preset(name) for name in presets}, **fields)
+    experiment = Experiment(variants={name: preset(name, small_images=small) for name in presets}, **fields)
     return experiment, f"Experiment(\n    variants={{{variants}}},\n{lines})", None, default_name(presets, envs)

@@ -10,6 +10,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+EARLIER_INFOS = "earlier_infos"
+"""Where an action was repeated, this key of `info` has that of each step before the last."""
+
 
 class NotANumberError(TypeError):
     pass
@@ -39,7 +42,10 @@ class EpisodeMetrics:
         """Takes one step's `info`. A step that lacks a key, or has None for it, leaves that metric as it was."""
         if not info:
             return
+        for earlier in info.get(EARLIER_INFOS, ()):
+            self.add(earlier)
         self._info_keys.update(info)
+        self._info_keys.discard(EARLIER_INFOS)
         for place, (key, is_sum) in enumerate(self._metrics):
             if (given := info.get(key)) is not None:
                 value, before = as_number(key, given), self._values[place]

@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from harness.envs.atari import ATARI_GAMES, Preprocessed
+from harness.envs.atari import Preprocessed
+from harness.registry.atari_games import ATARI_GAMES
 from harness.registry.errors import InputError
 
 # By a pattern of ids: the extra, and the modules that it brings, of which the first registers the ids.

@@ -17,7 +17,7 @@ from harness.envs.wrapper_statistics import layers, learning_normalizers
 from harness.registry.errors import InputError
 from harness.registry.fingerprint import is_users
 
-_STEPS = 50
+_STEPS, _LARGEST_CODE = 50, 16
 _OLD_API = "as in gym before 0.26"
 _NEW_RESET = "Write `reset(self, *, seed=None, options=None)`, and return (observation, info)."
 _NEW_STEP = "Return (observation, reward, terminated, truncated, info), where `truncated` is for a time limit."
@@ -58,6 +58,7 @@ def probe(env: gym.Env[Any, Any], *, use_masks: bool = True) -> Findings:
             mask = spaces.action_mask(env, info)
     shapes = tuple(layer.obs_rms.mean.shape for layer in learning_normalizers(env))
     notes += [*_lost_in_float32(np.stack(seen)), *_about_wrappers(env, unmasked, None if shapes else seen[0])]
+    notes += _codes_taken_for_pixels(unmasked, np.stack(seen))
     return Findings(spaces, seconds / _STEPS, shapes, isinstance(env, FirstSubEnv), notes)
 
 
@@ -95,6 +96,15 @@ def _lost_in_float32(observations: Any) -> Iterator[str]:
             yield (
                 f"has an observation whose element {axis} varies by {spread[axis]:.2g} around {size[axis]:.2g}. "
                 "Networks see float32, which loses that signal: subtract the offset in a wrapper."
+            )
+
+
+def _codes_taken_for_pixels(spaces: Spaces, observations: Any) -> Iterator[str]:
+    for part in () if spaces.image else spaces.parts:
+        if part.scale < 1 and 0 < (most := observations[:, part.start : part.stop].max()) <= _LARGEST_CODE:
+            yield (
+                f"has an image of bytes, of which none was above {most:g}. Any network but an MLP divides them by 255. "
+                "If they are codes and not pixels, make them floats, as Gymnasium's DtypeObservation does."
             )
 
 

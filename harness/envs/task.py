@@ -17,6 +17,7 @@ from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from harness.envs import extras
+from harness.envs.action_repeat import ActionRepeat, whole_wrapper
 from harness.envs.isolation import Fork
 from harness.envs.making import make
 from harness.envs.probe import probe
@@ -32,6 +33,7 @@ from harness.registry.experiment import Env
 from harness.registry.fingerprint import fingerprint, is_users, package_version
 from harness.registry.metrics import Recorded
 from harness.registry.settings import stall_seconds
+from harness.registry.suites import SUITES
 
 _SIMULATORS = {"mujoco", "Box2D", "ale_py", "pybullet", "dm_control"}
 _ADAPTED = {"shimmy.dm_control_compatibility": {"dm_control", "mujoco"}}
@@ -123,7 +125,9 @@ def resolve(env: Env, surroundings: Surroundings | None = None) -> Task:
     notes = [f"{env.name} {note}" for note in findings.notes]
     dependencies = surroundings.dependencies | dependencies
     found = findings.spaces, identity, dependencies, findings.step_seconds, notes, findings.normalizer_shapes
-    return Task(spec, env.options, env.wrapper, *found, findings.is_vector, second_instance, module=_module_of(env))
+    return Task(
+        spec, env.options, whole_wrapper(env), *found, findings.is_vector, second_instance, module=_module_of(env)
+    )
 
 
 def _module_of(env: Env) -> str:
@@ -142,7 +146,7 @@ def _find(env_id: str) -> EnvSpec:
         # Nearness alone would suggest a retired version.
         by_version = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
         newest = {(spec.namespace, spec.name): spec.id for spec in by_version}
-        raise unknown("environment", name, newest.values())
+        raise unknown("environment", name, [*newest.values(), *SUITES])
     if (spec := gym.registry[name]).entry_point is None:  # it is a vector only, which `make_vec` gives its time limit
         limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
         creator: Any = spec.vector_entry_point
@@ -160,10 +164,14 @@ def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[An
     dependencies = Dependencies(homes[0]).including(registered).including(customised)
     # A file that is only named is left to the trials, which can tell whether it is one that they write.
     (recorder := InputRecorder()).begin(homes, [path for path in dependencies.named_paths if path.is_dir()])
-    with _specs_looked_up(homes) as inner_specs, closing(make(spec, env.options, env.wrapper)) as made:
+    with _specs_looked_up(homes) as inner_specs, closing(make(spec, env.options, whole_wrapper(env))) as made:
         findings = probe(made, use_masks=env.action_masks)
+        if findings.spaces.mask_source and env.action_repeat > 1:
+            raise InputError(
+                "a repeated action may be one that its mask forbids. Give action_masks=False to allow that."
+            )
         layers = all_layers(made)
-        kinds = [type(layer) for layer in layers if type(layer) is not _creator(spec)]
+        kinds = [type(layer) for layer in layers if type(layer) not in (_creator(spec), ActionRepeat)]
         model = [Path(path) for path in [getattr(made.unwrapped, "fullpath", None)] if isinstance(path, str)]
         recorder.add_files(model)
         # The user's classes among them have been reached from the code that made them.
@@ -177,7 +185,10 @@ def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[An
         }
         # These are left out where they are empty, so that the keys of plain environments stay as they were released.
         extra: dict[str, Any] = {"side effects": surroundings.digest, "inputs": recorder.inputs()}
-        extra |= {"action masks": findings.spaces.mask_source}
+        extra |= {
+            "action masks": findings.spaces.mask_source,
+            "action repeat": env.action_repeat > 1 and env.action_repeat,
+        }
         identity |= {name: value for name, value in extra.items() if value}
         identity |= {"wrapper statistics": "kept"} if findings.normalizer_shapes else {}
         for _, own in inner_specs:
@@ -185,7 +196,7 @@ def _try_out(env: Env, spec: EnvSpec, surroundings: Surroundings) -> Iterator[An
         dependencies |= Dependencies(homes[0], named_paths=frozenset(model))
         yield findings, identity, dependencies, imported_later | recorder.modules(), recorder.has_written()
         if dependencies.sources or not type(made.unwrapped).__module__.startswith(_OPEN_MANY_TIMES):
-            make(spec, env.options, env.wrapper).close()
+            make(spec, env.options, whole_wrapper(env)).close()
     yield None
 
 
@@ -200,7 +211,7 @@ def _fault_of(fork: Fork, seconds: float) -> str | None:
 def _refuse_unless_it_reopens(env: Env, spec: EnvSpec, seconds: float) -> None:
     def open_twice() -> Iterator[None]:
         for _ in range(2):
-            make(spec, env.options, env.wrapper).close()
+            make(spec, env.options, whole_wrapper(env)).close()
         yield None
 
     with closing(Fork(open_twice)) as fork:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from harness.envs import stepping
-from harness.envs.atari import ATARI_GAMES
 from harness.envs.episode_metrics import EpisodeMetrics
 from harness.envs.isolation import Fork
 from harness.envs.native import native_step
 from harness.envs.task import Task
+from harness.registry.atari_games import ATARI_GAMES
 from harness.registry.errors import InputError
 from harness.registry.experiment import Env, Experiment
 from harness.registry.metrics import describe_keys, recorded

@@ -107,7 +107,14 @@ def make_plan(
         if not env.anchors and experiment.anchors_from is None:
             anchors[anchor.key] = anchor
         envs.append(
-            EnvEntry(name=env.name, steps=steps, anchor=anchor.key, fixed_anchors=env.anchors, reference=env.reference)
+            EnvEntry(
+                name=env.name,
+                steps=steps,
+                anchor=anchor.key,
+                fixed_anchors=env.anchors,
+                reference=env.reference,
+                action_repeat=env.action_repeat,
+            )
         )
         chosen = _choose_engine(engine, steps, device)
         if device != "cpu" and not task.spaces.image:

@@ -9,6 +9,7 @@ from harness.registry.dependencies.surroundings import Surroundings
 from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Env, Experiment
 from harness.registry.loading import ExperimentFile, built_in_experiments, files_of, find_experiment
+from harness.registry.suites import SUITES
 from harness.registry.trial import Trial
 from harness.store.records import Entry, Manifest, Summary
 
@@ -41,14 +42,24 @@ def task_today(name: str, identity: dict[str, Any], experiment: Experiment | Non
         env = Env(name)
     if env is None and (identity["id"] == "Custom" or ":" in identity["id"]):  # which would import a module
         raise InputError(f"{name} is made by your own code. {NEEDS_FILE}")
-    as_recorded = (env or Env(identity["id"])).model_copy(update={"action_masks": "action masks" in identity})
-    try:
-        task = resolve(as_recorded, Surroundings.of(files_of(experiment)))
-    except InputError as error:
-        raise InputError(f"{error} If your own code registers it, give that file with --file.") from None
+    as_recorded = {"action_masks": "action masks" in identity, "action_repeat": identity.get("action repeat", 1)}
+    for candidate in [env] if env else _candidates(name, identity["id"]):
+        try:
+            task = resolve(candidate.model_copy(update=as_recorded), Surroundings.of(files_of(experiment)))
+        except InputError as error:
+            raise InputError(f"{error} If your own code registers it, give that file with --file.") from None
+        if task.identity["code"] == identity["code"]:
+            break
     if env is None and task.identity["code"] != identity["code"] and task.identity["versions"] == identity["versions"]:
         raise InputError(f"{name} had other options or code in this trial. {NEEDS_FILE}")
     return task.recording(tuple((key, reduce) for key, reduce in identity.get("metrics", ())))
+
+
+def _candidates(name: str, env_id: str) -> list[Env]:
+    """Returns what a record without its file may be of: the id as it is, or a suite's member of that name."""
+    members = (fields for suite in SUITES.values() for fields in suite.members.values())
+    found = next((Env(**one) for one in members if (one.get("name"), one["source"]) == (name, env_id)), None)
+    return [Env(env_id), found] if found else [Env(env_id)]
 
 
 def trial_today(entry: Entry, summary: Summary, task: Task, experiment: Experiment | None) -> Trial:

@@ -11,6 +11,7 @@ from harness.registry.config import Config, Count, Validated
 from harness.registry.errors import InputError, unknown
 from harness.registry.metrics import Metric, as_metric
 from harness.registry.notation import parse_assignments
+from harness.registry.suites import conventions_of, suite_of
 
 MAX_TRIALS = 100_000
 DEFAULT_MARGIN, FEWEST_SEEDS_TO_LOOK = 0.05, 3
@@ -39,6 +40,8 @@ class Env(Validated):
     """A target evaluation score. The report says how much sooner more workers reach it."""
     action_masks: bool = True
     """Whether agents and the random policy keep to the masks of `action_masks()` or `info["action_mask"]`, if any."""
+    action_repeat: Count = 1
+    """Each action is held for this many of the environment's own steps. Budgets and curves count actions."""
 
     def __init__(self, source: str | Callable[..., Any], **fields: Any) -> None:
         named = source.func if isinstance(source, functools.partial) else source
@@ -66,9 +69,9 @@ class Experiment(Validated):
     variants: Annotated[dict[Label, InstanceOf[Config] | dict[str, InstanceOf[Config]]], Field(min_length=1)]
     """A config for each label, or for each label a config by environment name."""
     envs: Annotated[tuple[InstanceOf[Env], ...], Field(min_length=1)]
-    """The environments, each as a Gymnasium id, a class or function that makes one, or an `Env`."""
+    """The environments, each as a Gymnasium id, a class or function that makes one, an `Env`, or a suite's name."""
     steps: Count
-    """The budget of each trial, in environment steps."""
+    """The budget of each trial, in environment steps. A suite has defaults for it, `score` and `evaluation`."""
     seeds: Count = 5
     """The number of seeds for each variant in each environment. With `until_decided`, those of the first look."""
     baseline: str | None = None
@@ -100,11 +103,14 @@ class Experiment(Validated):
 
     _files: tuple[Any, ...] = ()
 
-    @field_validator("envs", mode="before")
-    @classmethod
-    def _wrap_envs(cls, envs: Any) -> Any:
-        listed = envs if isinstance(envs, list | tuple) else [envs]
-        return [env if isinstance(env, Env) else Env(env) for env in listed]
+    def __init__(self, /, *unnamed: object, **fields: Any) -> None:
+        if "envs" in fields:
+            listed = fields["envs"] if isinstance(fields["envs"], list | tuple) else [fields["envs"]]
+            defaults = conventions_of(listed)
+            if "evaluation" in defaults:
+                defaults["evaluation"] = Evaluation(**defaults["evaluation"])
+            fields = defaults | fields | {"envs": _opened(listed, fields.get("metric"))}
+        super().__init__(*unnamed, **fields)
 
     @field_validator("extra_metrics", mode="before")
     @classmethod
@@ -221,7 +227,9 @@ class Experiment(Validated):
                 raise unknown("variant", label, self.variants)
         labels = [label for label in self.variants if not variants or label in variants]
         own = {env.name: env for env in self.envs}
-        chosen = [own.get(name) or Env(name) for name in dict.fromkeys(envs or own)]
+        asked = _opened([own.get(name, name) for name in dict.fromkeys(envs or own)], self.metric)
+        # A suite's member gives way to the experiment's own version of it.
+        chosen = [own[env.name] if _customises(own.get(env.name, env), env) else env for env in asked]
         resolved = {}
         for env in chosen:
             configs = self.configs_on(env)
@@ -273,6 +281,21 @@ class Experiment(Validated):
         derived = Experiment(**fields)
         derived._files = self._files
         return derived
+
+
+def _opened(envs: Sequence[Any], metric: object) -> list[Env]:
+    """Returns each as an `Env`, and a suite as its members. Their anchors are returns, so a metric does without."""
+    opened = []
+    for env in envs:
+        if suite := suite_of(env):
+            opened += [Env(**fields | ({"anchors": None} if metric else {})) for fields in suite.members.values()]
+        else:
+            opened.append(env if isinstance(env, Env) else Env(env))
+    return opened
+
+
+def _customises(env: Env, member: Env) -> bool:
+    return env is not member and env.source == member.source and env != Env(env.source, name=env.name)
 
 
 def _apply(changes: Mapping[str, Any], configs: dict[str, Config]) -> dict[str, Config]:

@@ -164,6 +164,7 @@ class EnvEntry(BaseModel):
     fixed_anchors: tuple[float, float] | None = None
     given_random: float | None = None
     reference: float | None = None
+    action_repeat: int = Field(1, exclude_if=lambda repeat: repeat == 1)
 
 
 class Candidate(BaseModel):

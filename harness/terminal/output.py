@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from harness.executor.plan import Plan
     from harness.reporter.render.tables import Table
     from harness.reporter.report import Report
+    from harness.store.records import EnvEntry
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -69,9 +70,13 @@ def plan(plan: "Plan", missing: set[str]) -> None:
     out.print(_table(["Variant", "Difference from the baseline", "Done"], rows, text_columns=2), "")
     trials = ((entry.env, plan.trials[entry.key].trial) for entry in manifest.entries)
     engines = {env: trial.engine for env, trial in trials if trial.program is None}  # an outside trainer has none
-    envs = [[env.name, engines.get(env.name, "-"), f"{env.steps:,}"] for env in manifest.envs]
+    envs = [[env.name, engines.get(env.name, "-"), _budget(env)] for env in manifest.envs]
     out.print(_table(["Environment", "Engine", "Steps"], envs, text_columns=2), "")
     out.print(f"The baseline on {first.env}: {spell(describe(plan.trials[first.key].trial.algorithm))}\n")
+
+
+def _budget(env: "EnvEntry") -> str:
+    return f"{env.steps:,}" + f" ({env.steps * env.action_repeat:,} of the simulator's)" * (env.action_repeat > 1)
 
 
 def work_left(plan: "Plan", missing: set[str], seconds: float, jobs: int) -> None:

@@ -1,5 +1,6 @@
 """Environment steps a second beside Stable-Baselines3: in turn, one core each, the same settings and network."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -22,26 +23,16 @@ from torch import nn
 from users_algorithms import Residual
 
 from harness import A2C, A3C, DQN, MLP, PPO, PQN, SAC, DoubleQ, Env, Evaluation, Memory, TargetNetwork, atari, preset
+from harness.envs.mujoco_steps import link_mujoco
 from harness.envs.task import resolve
 from harness.executor.jobs.provenance import provenance
+from harness.registry.suites import SUITES
 from harness.registry.trial import Trial, derive_seed
 from harness.store.results import Results
 from harness.training.trial import train
 
 PPO_STEPS = 6 * 2048
 REPEATS = 3
-PPO_TASKS = [
-    f"{name}-v5"
-    for name in [
-        "HalfCheetah",
-        "Hopper",
-        "InvertedDoublePendulum",
-        "InvertedPendulum",
-        "Reacher",
-        "Swimmer",
-        "Walker2d",
-    ]
-]
 
 
 def ours(algorithm, task, steps, engine="compiled"):
@@ -74,7 +65,7 @@ def compare_ppo(task, *others):
 
 
 def bare_physics(task):
-    """Replays the very actions of our run, and times `mj_step` alone."""
+    """Returns two measures of `mj_step` alone, on our run's very actions: as Python gets it, and with no profiler."""
     rows = []
 
     class Watched(PPO):
@@ -84,8 +75,14 @@ def bare_physics(task):
             return super().prepare(agent, rollout, scaler)
 
     ours(Watched(**dict(preset("ppo-paper"))), task, PPO_STEPS)
+    return partial(replay, task, rows, profiler=True), partial(replay, task, rows, profiler=False)
+
+
+def replay(task, rows, profiler):
     env, seconds = task.make().unwrapped, 0.0
     env.reset(seed=derive_seed(0, "training", 0))
+    callback = ctypes.c_void_p.in_dll(link_mujoco(), "mjcb_time")
+    clock, callback.value = callback.value, callback.value if profiler else None
     model, data, substeps = env.model, env.data, env.frame_skip
     for action, ended in rows:
         data.ctrl[:] = action
@@ -94,6 +91,7 @@ def bare_physics(task):
         seconds += time.perf_counter() - start
         if ended:
             env.reset()
+    callback.value = clock
     return 1e6 * seconds / len(rows)
 
 
@@ -102,18 +100,23 @@ def show(work, our_time, their_time, ratio, target=""):
     print("{:<52}{:>9}{:>9}{:>8.2f}x  {}".format(work, *times, ratio, target), flush=True)
 
 
+def ppo_on(name):
+    task = resolve(Env(name))
+    times = our_time, their_time, physics, floor = compare_ppo(task, *bare_physics(task))
+    show(f"  {name} (mj_step {physics:.0f}, {floor:.0f})", our_time, their_time, their_time / our_time)
+    return times
+
+
 def ppo_mujoco():
-    times = []
-    for name in PPO_TASKS:
-        task = resolve(Env(name))
-        our_time, their_time, physics = compare_ppo(task, lambda task=task: bare_physics(task))
-        times.append((our_time, their_time, physics))
-        show(f"  {name} (mj_step {physics:.1f})", our_time, their_time, their_time / our_time)
-    our_times, their_times, physics = zip(*times, strict=True)
+    times = [ppo_on(fields["source"]) for fields in SUITES["mujoco-ppo"].members.values()]
+    our_times, their_times, physics, floors = zip(*times, strict=True)
     our_mean, their_mean = geometric_mean(our_times), geometric_mean(their_times)
-    show("PPO, seven MuJoCo tasks, geometric mean", our_mean, their_mean, their_mean / our_mean, "10x")
-    our_sum, bare = sum(our_times), sum(physics)
-    show("The same, summed, over bare mj_step", our_sum, bare, our_sum / bare, "at most 1.5x")
+    show("PPO, seven MuJoCo tasks, geometric mean", our_mean, their_mean, their_mean / our_mean, "20x")
+    our_sum, bare, floor = sum(our_times), sum(physics), sum(floors)
+    show("The same, summed, over bare mj_step", our_sum, bare, our_sum / bare, "at most 1.4x")
+    show("The same, over mj_step without its profiler", our_sum, floor, our_sum / floor)
+    for name in ("Ant-v5", "Humanoid-v5"):
+        ppo_on(name)
 
 
 def ppo_cartpole():

@@ -30,6 +30,10 @@ def method(runs: Runs) -> str:
     size = f"{_span(counts)} seed{'s' * (max(counts) > 1)}" + (
         f" of {_span(budgets)} steps{unknown}" if budgets else ""
     )
+    if repeated := [env for env in manifest.envs if env.action_repeat > 1]:
+        where = f"in {', '.join(env.name for env in repeated)}, " * (len(repeated) < len(manifest.envs))
+        own, held = [env.steps * env.action_repeat for env in repeated], [env.action_repeat for env in repeated]
+        size += f" ({where}{_span(own)} of the simulator's, with each action held for {_span(held)})"
     if not manifest.sources and (first := min(entry.seed for entry in manifest.entries)):
         size += f", from seed {first}"
     measure = imported.measure(runs) + " (lower is better)" * (manifest.sign < 0)

@@ -46,7 +46,7 @@ def why_not_by_id(task: Task) -> str | None:
     """Returns what keeps a Python without the harness from making the environment, if anything does."""
     creator = getattr(task.spec.entry_point, "__module__", None)
     if task.wrapper:
-        return "has a wrapper"
+        return "repeats actions" if "action repeat" in task.identity else "has a wrapper"
     if task.spec.id == "Custom" or task.is_vector or (is_users(creator) and not task.module):
         return "is made by your own code"
     with suppress(ValueError, SyntaxError):
