@@ -124,7 +124,7 @@ class Product:
     @property
     def line(self) -> str:
         """The call in C++, in the form of a `Call`'s line."""
-        is_large = min(self.left.shape) >= 16 and self.out.shape[1] >= 64
+        is_large = self.left.shape[0] > 16 and self.left.shape[1] >= 16 and self.out.shape[1] >= 64
         kernel = "sparse_product" if self.is_sparse and is_large else "product"
         epilogue = f", {self.epilogue}{{{{{{3}}, {self.operand.strides[0]}}}}}" if self.operand else ""
         return f"{kernel}<{product_sizes(self.out, self.left, self.right)}>({{1}}, {{2}}, {{0}}{epilogue})"

@@ -22,7 +22,23 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from torch import nn
 from users_algorithms import Residual
 
-from harness import A2C, A3C, DQN, MLP, PPO, PQN, SAC, DoubleQ, Env, Evaluation, Memory, TargetNetwork, atari, preset
+from harness import (
+    A2C,
+    A3C,
+    CNN,
+    DQN,
+    MLP,
+    PPO,
+    PQN,
+    SAC,
+    DoubleQ,
+    Env,
+    Evaluation,
+    Memory,
+    TargetNetwork,
+    atari,
+    preset,
+)
 from harness.envs.mujoco_steps import link_mujoco
 from harness.envs.task import resolve
 from harness.executor.jobs.provenance import provenance
@@ -35,13 +51,14 @@ PPO_STEPS = 6 * 2048
 REPEATS = 3
 
 
-def ours(algorithm, task, steps, engine="compiled"):
-    """Microseconds a step."""
+def ours(algorithm, task, steps, engine="compiled", *, after=0):
+    """Microseconds a step, leaving out the first `after` steps."""
     plan = Evaluation(episodes=1, max_episode_steps=1)
     outcome = train(Trial(algorithm, task.identity, 0, steps, plan, engine), task)
     if faults := [note for note in outcome.history.notes if not note.startswith("Evaluation")] or outcome.divergence:
         sys.exit(f"Not a fair measure: {faults}")
-    return 1e6 * outcome.seconds / outcome.steps
+    first_step, start = next(point for point in [(0, 0), *outcome.history.timeline] if point[0] >= after)
+    return 1e6 * (outcome.seconds - start) / (outcome.steps - first_step)
 
 
 def theirs(kind, task, steps, **settings):
@@ -172,8 +189,25 @@ def pong():
         return 1e6 * (time.perf_counter() - start) / steps
 
     steps, task = 4096, resolve(atari("Pong"))
-    our_time, their_time = in_turn(partial(ours, preset("ppo-atari"), task, steps), peer)
-    show("PPO, Pong", our_time, their_time, their_time / our_time, "1.5x")
+    our_time, their_time = in_turn(partial(ours, preset("ppo-atari"), task, 1024 + steps, after=1024), peer)
+    show("PPO, Pong", our_time, their_time, their_time / our_time, "2x")
+
+
+def minatar():
+    """The network and the settings of Young and Tian (2019), after a shorter warm-up. "Theirs" is the eager engine."""
+    config = DQN(
+        network=CNN.small(init="torch"),
+        memory=Memory(size=100_000, batch=32, warm_up=100),
+        update_interval=1,
+        target_interval=1000,
+        loss="huber",
+        optimizer="rmsprop",
+        anneal_learning_rate=False,
+        max_grad_norm=None,
+    )
+    task = resolve(Env("MinAtar/Breakout-v0"))
+    compiled, eager = in_turn(*(partial(ours, config, task, 1200, one, after=200) for one in ("compiled", "eager")))
+    show("DQN, MinAtar, against the eager engine", compiled, eager, eager / compiled, "3x")
 
 
 def dqn():
@@ -315,7 +349,7 @@ def start_up():
     print(f"Building one new update: {build:.1f} s. --help: {command_seconds('--help'):.2f} s.")
 
 
-BESIDE_PEERS = ppo_mujoco, ppo_cartpole, a2c, dqn, sac, contrib, rltools, vppo, a3c, pong
+BESIDE_PEERS = ppo_mujoco, ppo_cartpole, a2c, dqn, sac, contrib, rltools, vppo, a3c, pong, minatar
 ROWS = {row.__name__: row for row in (*BESIDE_PEERS, users_networks, without_a_compiler, jobs, start_up)}
 
 if __name__ == "__main__":

@@ -1,13 +1,20 @@
 """Convolutions and the layers around them, compiled against eager with gradients. Many share a build."""
 
 import copy
+import math
 import random
+import re
 
+import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 from torch import nn
 
+from harness import CNN, Spaces
+from harness.compiler.codegen.fusion import fuse
 from harness.compiler.program import Program
+from harness.compiler.tracing.recording import record
 
 
 class OverChannels(nn.LayerNorm):
@@ -73,6 +80,76 @@ def test_convolutions():
     )
 
 
+def scaled_and_then_changed(images, layer):
+    copied = images.clone()
+    floats = copied / 255
+    copied += 1
+    return layer(floats)
+
+
+def test_bytes_are_converted_as_they_were_when_the_floats_were_made():
+    def draw(shape):
+        return torch.randint(256, shape, dtype=torch.uint8)
+
+    functions = [
+        lambda x, layer: layer(x.permute(0, 3, 1, 2).float().mul_(1 / 255) - 0.5),
+        lambda x, layer: layer((x > 99).float()[:, :, 1:]),
+        lambda x, layer: layer((x / 7).to(torch.uint8).float()),
+        lambda x, layer: layer(x.flip(-1).float()),
+        scaled_and_then_changed,
+    ]
+    check([(Calling(function, nn.Conv2d(3, 2, 2, padding=1)), (2, 3, 4, 3)) for function in functions], draw)
+
+
+def test_frames_are_never_floats_all_at_once():
+    layers, frames = CNN().trunk(Spaces(Box(0, 255, (4, 84, 84), np.uint8), Discrete(2))), torch.ones(8, 4, 84, 84)
+    inputs = [frames.byte()]
+    recording = record(lambda: torch.autograd.grad(layers(*inputs).sum(), layers[0].weight), inputs, AssertionError)
+    blocks = {block for group in fuse(recording.statements) for block in group.written}
+    assert max(block.nbytes for block in blocks) < frames.nbytes / 2
+
+
+def test_a_wide_layer_on_a_few_inputs():
+    check([(nn.Sequential(nn.Linear(1029, 11), nn.ReLU()), (9, 1029)), (nn.Linear(2056, 3), (6, 2056))])
+
+
+@pytest.mark.parametrize("kind", [nn.MaxPool2d(3, 2, 1), nn.AdaptiveMaxPool2d(3)], ids=["sliding", "adaptive"])
+def test_max_pooling_breaks_ties_as_torch_does_and_keeps_a_nan(kind):
+    def draw(shape):
+        images = torch.randint(2, shape).float().log()
+        images[0, 0, 3, 3] = math.nan
+        return images
+
+    check([(kind, (2, 2, 7, 18))], draw)
+
+
+def test_a_second_derivative():
+    def curvature(images, layer):
+        (slope,) = torch.autograd.grad(layer(images).tanh().sum(), layer.weight, create_graph=True)
+        return slope.square()
+
+    check([(Calling(curvature, nn.Conv2d(2, 3, 3, 2)), (2, 2, 8, 7))])
+
+
+@pytest.mark.parametrize(
+    ("layer", "images", "reason"),
+    [
+        (nn.Conv3d(1, 1, 1), torch.ones(1, 1, 2, 2, 2), "in three dimensions"),
+        (nn.Conv1d(1, 1, 1).double(), torch.ones(1, 1, 2).double(), "of torch.float64"),
+    ],
+)
+def test_what_does_not_compile_is_named_with_its_line(layer, images, reason):
+    def function(images):
+        return layer(images).detach()
+
+    notes = []
+    assert Program(function, notes.append)(images).equal(function(images))
+    (note,) = notes
+    assert re.fullmatch(
+        rf"it has a convolution {reason}.*convolutions.py, line {function.__code__.co_firstlineno + 1}\)", note
+    )
+
+
 def test_pooling_and_normalisation():
     check(
         [
@@ -87,6 +164,17 @@ def test_pooling_and_normalisation():
             (OverChannels(4), (3, 4, 5, 2)),
         ]
     )
+
+
+@pytest.mark.matrix
+def test_layers_that_torch_makes_of_others():
+    layers = [
+        *(nn.Conv2d(4, 4, 3, padding=1, padding_mode=mode) for mode in ("circular", "reflect", "replicate")),
+        *(nn.Conv2d(4, 4, 3, padding="same", groups=4), nn.InstanceNorm2d(4, affine=True), nn.Dropout2d()),
+        *(nn.PixelUnshuffle(2), nn.Unfold(2), nn.LPPool2d(2, 2), nn.AdaptiveAvgPool2d(1), nn.AdaptiveMaxPool2d(1)),
+    ]
+    signals = [nn.AvgPool1d(3, 2), nn.AdaptiveAvgPool1d(2), nn.AdaptiveMaxPool1d(2), nn.ConvTranspose1d(4, 2, 3, 2)]
+    check([*((layer, (2, 4, 6, 8)) for layer in layers), *((layer, (2, 4, 7)) for layer in signals)])
 
 
 def random_convolution(rng):

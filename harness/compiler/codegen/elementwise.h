@@ -20,6 +20,10 @@ template <class T> INLINE T abs_(T x) { return x < 0 ? -x : x; }
 INLINE float abs_(float x) { return __builtin_fabsf(x); }
 INLINE double abs_(double x) { return __builtin_fabs(x); }
 
+// Unlike `?:` these load both sides, without which a loop over strided elements would branch on each.
+template <class T> INLINE T where_(bool condition, T a, T b) { return condition ? a : b; }
+template <class T> INLINE T zero_where(bool condition, T x) { return condition ? T(0) : x; }
+
 // From the nearer end, as torch does, so that a weight of 1 gives the end exactly.
 template <class T> INLINE T lerp_(T start, T end, T weight) {
   bool is_small = abs_(weight) < T(0.5);

@@ -141,6 +141,42 @@ NOINLINE void vector_matrix(const float *__restrict x, const float *__restrict w
   }
 }
 
+// c[M, N] = a[M, K] w[N, K]^T. The loads are volatile, or GCC would repeat them for each use.
+template <long M, long N, long K, long A_ROW, long W_ROW, long C_ROW>
+NOINLINE void tile_of_dots(const float *a, const float *w, float *c) {
+  constexpr long WHOLE = K / LANES * LANES;
+  Vector sum[M ? M : 1][N ? N : 1] = {}, weights[N ? N : 1];
+  for (long k = 0; k < WHOLE; k += LANES) {
+    UNROLLED(long n = 0; n < N; n++) weights[n] = *(const volatile Vector *)(w + n * W_ROW + k);
+    UNROLLED(long m = 0; m < M; m++) {
+      const Vector inputs = *(const volatile Vector *)(a + m * A_ROW + k);
+      UNROLLED(long n = 0; n < N; n++) sum[m][n] += inputs * weights[n];
+    }
+  }
+  UNROLLED(long m = 0; m < M; m++) UNROLLED(long n = 0; n < N; n++) {
+    if constexpr (WHOLE < K) sum[m][n] += load<K - WHOLE>(a + m * A_ROW + WHOLE) * load<K - WHOLE>(w + n * W_ROW + WHOLE);
+    c[m * C_ROW + n] = sum_of_lanes(sum[m][n]);
+  }
+}
+
+template <long M, long N, long K, long A_ROW, long W_ROW, long C_ROW>
+INLINE void panel_of_dots(const float *a, const float *w, float *c) {
+  constexpr long HEIGHT = 4, DONE = M / HEIGHT * HEIGHT;
+  for (long m = 0; m < DONE; m += HEIGHT) tile_of_dots<HEIGHT, N, K, A_ROW, W_ROW, C_ROW>(a + m * A_ROW, w, c + m * C_ROW);
+  tile_of_dots<M - DONE, N, K, A_ROW, W_ROW, C_ROW>(a + DONE * A_ROW, w, c + DONE * C_ROW);
+}
+
+// A wide layer on a few inputs, as when actors share a CNN. Packing its weights would take as long as the product.
+template <long M, long N, long K, long A_ROW, long W_ROW, long C_ROW, class Epilogue>
+NOINLINE void long_dots(const float *a, const float *w, float *c, Epilogue epilogue) {
+  constexpr long WIDTH = 3, DONE = N / WIDTH * WIDTH;
+  for (long n = 0; n < DONE; n += WIDTH) panel_of_dots<M, WIDTH, K, A_ROW, W_ROW, C_ROW>(a, w + n * W_ROW, c + n);
+  panel_of_dots<M, N - DONE, K, A_ROW, W_ROW, C_ROW>(a, w + DONE * W_ROW, c + DONE);
+  for (long m = 0; m < M; m++, c += C_ROW) {
+    BY_VECTOR(N, (store<count, 1>(c + start, epilogue.template of<count>(load<count>(c + start), m, start)));)
+  }
+}
+
 // With no more rows or columns than this, a product is taken one of them at a time, since packing would not pay.
 constexpr long FEW = 4;
 
@@ -148,11 +184,15 @@ constexpr long FEW = 4;
 template <long M, long N, long K, long A_ROW, long A_COLUMN, long B_ROW, long B_COLUMN, long C_ROW, long C_COLUMN, class Epilogue>
 INLINE void product(const float *a, const float *b, float *c, Epilogue epilogue) {
   constexpr long WIDTH = LANES * VECTORS, DONE = N / WIDTH * WIDTH;
-  if constexpr (DONE > 0)
-    for (long n = 0; n < DONE; n += WIDTH)
-      panel<M, WIDTH, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + n * B_COLUMN, c + n, epilogue.from(0, n));
-  if constexpr (DONE < N)
-    panel<M, N - DONE, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + DONE * B_COLUMN, c + DONE, epilogue.from(0, DONE));
+  if constexpr (M <= 16 && K >= 1024 && K <= LONG_SUM && A_COLUMN == 1 && B_ROW == 1) {
+    long_dots<M, N, K, A_ROW, B_COLUMN, C_ROW>(a, b, c, epilogue);
+  } else {
+    if constexpr (DONE > 0)
+      for (long n = 0; n < DONE; n += WIDTH)
+        panel<M, WIDTH, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + n * B_COLUMN, c + n, epilogue.from(0, n));
+    if constexpr (DONE < N)
+      panel<M, N - DONE, K, A_ROW, A_COLUMN, B_ROW, B_COLUMN, C_ROW>(a, b + DONE * B_COLUMN, c + DONE, epilogue.from(0, DONE));
+  }
 }
 
 // Without an epilogue, a product with few rows or columns has kernels of its own.

@@ -83,7 +83,7 @@ class _Convolution:
     def find_features(self, bias: View | None) -> None:
         code, (images, conversion) = self._code, _before_conversion(self._statements, self._images)
         padded, features = self._padded_like(images), self._features_by_window()
-        filters, biases = _buffer(self._group_of_filters, (1, 2, 3, 0)), _buffer((self._groups * self._outputs,), (0,))
+        filters, biases = self._filters_by_tap(padded), _buffer((self._groups * self._outputs,), (0,))
         if bias:
             self._statements.copy(bias, biases)
         else:
@@ -106,7 +106,7 @@ class _Convolution:
     def find_filters(self, of_bias: View | None) -> None:
         code, (images, conversion) = self._code, _before_conversion(self._statements, self._images)
         padded, features = self._padded_like(images), self._features_by_window()
-        filters, biases = _buffer(self._group_of_filters, (1, 2, 3, 0)), _buffer((self._groups * self._outputs,), (0,))
+        filters, biases = self._filters_by_tap(padded), _buffer((self._groups * self._outputs,), (0,))
         taps = f"{{{code.read(padded)}, {self._tap_offsets(padded)}, {self._window_offsets(padded)}}}"
         rows = self._offsets((self._taps,), (self._outputs,))
         code.clear(biases)
@@ -165,9 +165,13 @@ class _Convolution:
     def _features_by_window(self) -> View:
         return _buffer((self._few, self._outputs, *self._features.shape[2:]), _CHANNELS_LAST)
 
+    def _filters_by_tap(self, padded: View) -> View:
+        """The taps of a window come in the order in which they lie in memory."""
+        return _buffer(self._group_of_filters, (*_order_of(padded)[1:], 0))
+
     def _padded_like(self, images: View) -> View:
         """Any layout serves the product, so the buffer has the one that is the quickest to fill."""
-        padded = _buffer(self._padded_shape, _CHANNELS_LAST if images.strides[1] == 1 else _CHANNELS_FIRST)
+        padded = _buffer(self._padded_shape, _order_of(images))
         if any(self._padding):
             self._code.clear(padded)
         return padded
@@ -182,10 +186,11 @@ class _Convolution:
         return self._offsets((self._few, *self._features.shape[2:]), steps)
 
     def _tap_offsets(self, padded: View) -> str:
-        _, channel, row, column = padded.strides
-        return self._offsets(self._filters.shape[1:], (channel, row * self._dilation[0], column * self._dilation[1]))
+        steps = [stride * gap for stride, gap in zip(padded.strides, (0, 1, *self._dilation), strict=True)]
+        order = _order_of(padded)[1:]
+        return self._offsets([self._filters.shape[axis] for axis in order], [steps[axis] for axis in order])
 
-    def _offsets(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> str:
+    def _offsets(self, shape: Sequence[int], strides: Sequence[int]) -> str:
         """The address of a table of where each element of such a view lies."""
         size, missing = math.prod(shape), (1,) * (3 - len(shape))
         table = self._code.write(View(Block(torch.int64, 8 * size), 0, (size,), (1,)))
@@ -265,6 +270,10 @@ def _buffer(shape: tuple[int, ...], order: Sequence[int]) -> View:
     """A new block with its axes in this order in memory, and with room after it for reading a whole vector."""
     strides = [math.prod(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape))]
     return View(Block(torch.float32, 4 * (math.prod(shape) + _WIDEST_VECTOR)), 0, shape, tuple(strides))
+
+
+def _order_of(images: View) -> tuple[int, ...]:
+    return _CHANNELS_LAST if images.strides[1] == 1 else _CHANNELS_FIRST
 
 
 def _with_rows(view: View) -> View:

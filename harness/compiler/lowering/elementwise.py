@@ -31,7 +31,7 @@ ARITHMETIC = {
     "fmin": "({self} < {other}) | ({other} != {other}) ? {self} : {other}",
     "fmod": "fmod_({self}, {other})",
     "lerp": "lerp_({self}, {end}, {weight})",
-    "masked_fill": "{mask} ? {value} : {self}",
+    "masked_fill": "where_({mask}, {value}, {self})",
     "maximum": "max_({self}, {other})",
     "minimum": "min_({self}, {other})",
     "mul": "{self} * {other}",
@@ -47,8 +47,8 @@ ARITHMETIC = {
     "sign": "({self} > 0) - ({self} < 0)",
     "sub": "{self} - {alpha} * {other}",
     "tanh_backward": "{grad_output} * (1 - {output} * {output})",
-    "threshold_backward": "{self} <= {threshold} ? 0 : {grad_output}",
-    "where": "{condition} ? {self} : {other}",
+    "threshold_backward": "zero_where({self} <= {threshold}, {grad_output})",
+    "where": "where_({condition}, {self}, {other})",
 }
 
 # These work in their arguments' type, not in that of their result.

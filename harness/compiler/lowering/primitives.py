@@ -65,7 +65,7 @@ def _map(name: str, line: str, statements: Statements, arguments: Arguments, out
             inputs.append(statements.view(value))
     operation = _as_epilogue(name, arguments) if all(v.block.c_type == "float" for v in (out, *inputs)) else None
     statements.loop("map", line.format(**spelled), out.shape, out, *inputs, operation=operation)
-    keeps_zeros = name in ("mul", "clone") and any(view.block in statements.sparse for view in inputs)
+    keeps_zeros = name in ("mul", "clone", "copy") and any(view.block in statements.sparse for view in inputs)
     if keeps_zeros or operation in ("relu", "relu_backward"):
         statements.sparse.add(out.block)
 

@@ -122,6 +122,15 @@ def _embedding_backward(
     return gradient
 
 
+def _replication_pad_backward(grad_output: Tensor, self: Tensor, padding: list[int]) -> Tensor:
+    for number, before in enumerate(padding[::2]):
+        axis, shape = -1 - number, list(grad_output.shape)
+        origins = (torch.arange(shape[axis]) - before).clamp(0, self.shape[axis] - 1)
+        shape[axis] = self.shape[axis]
+        grad_output = grad_output.new_zeros(shape).index_add(axis, origins, grad_output)
+    return grad_output
+
+
 def _triangle(keeps: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
     def rewrite(self: Tensor, diagonal: int) -> Tensor:
         rows, columns = map(torch.arange, self.shape[-2:])
@@ -139,6 +148,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 REWRITES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["index", "_unsafe_index"], lambda self, indices: _Indexed(self, indices).get()),
     **dict.fromkeys(["index_put", "_index_put_impl", "_unsafe_index_put"], _index_put),
+    **dict.fromkeys(["replication_pad1d_backward", "replication_pad2d_backward"], _replication_pad_backward),
     "cat": _cat,
     "embedding": _embedding,
     "embedding_dense_backward": _embedding_backward,

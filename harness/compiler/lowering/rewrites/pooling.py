@@ -86,7 +86,6 @@ def _max_pool(self: Tensor, kernel_size: list[int], **window: Any) -> tuple[Tens
     down, across = _sliding(self, kernel_size, **window)
     if down.size * across.size > _MOST_TAPS_UNROLLED or not self.is_floating_point():
         return _max_of_windows(self, down.windows, across.windows)
-    # All of this fuses into one loop over the windows.
     padded, width = _padded(self, down, across, -math.inf), self.shape[-1]
     corner, first = (
         torch.tensor([[row * width + column for column in columns] for row in rows], dtype=torch.int32)
@@ -95,10 +94,13 @@ def _max_pool(self: Tensor, kernel_size: list[int], **window: Any) -> tuple[Tens
             ([one[0] for one in axis.windows] for axis in (down, across)),
         )
     )
+    # Columns a stride apart are put side by side, so that all the rest fuses into one loop of whole vectors.
+    phases = [padded[..., phase :: across.stride].clone() for phase in range(across.stride)]
     largest = torch.full_like(padded[..., down.tap(0), across.tap(0)], -math.inf)
     place = torch.empty_like(largest, dtype=torch.int32).copy_(first)
     for row, column in itertools.product(range(down.size), range(across.size)):
-        rival = padded[..., down.tap(row), across.tap(column)]
+        start, phase = divmod(column * across.dilation, across.stride)
+        rival = phases[phase][..., down.tap(row), start : start + len(across.starts)]
         wins = (rival > largest) | rival.isnan()
         largest = torch.where(wins, rival, largest)
         shift = row * down.dilation * width + column * across.dilation
