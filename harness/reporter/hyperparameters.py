@@ -66,6 +66,11 @@ class Hyperparameters:
         columns = [*RUN, *(path for path in dict.fromkeys([*paths, *drawn]) if path not in RUN)]
         return cls(pd.DataFrame(rows, columns=columns), by_variant, drawn, _grid(by_variant, manifest.baseline))
 
+    @property
+    def paths(self) -> list[str]:
+        by_variant = (path for own in self.by_variant.values() for path in own)
+        return list(dict.fromkeys([*self.by_run.columns[len(RUN) :], *by_variant]))
+
     def added_to(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Returns the frame, whose rows are of runs or of variants, with a column for each hyperparameter."""
         columns = self.by_run.set_index(RUN)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from stored import CRASHED, store
 
-from harness import InputError, load_results
+from harness import InputError, Metric, load_results
 from harness.reporter.figures import files, fonts
 from harness.reporter.figures.styles import variant_styles
 from harness.reporter.report import write_report
@@ -21,6 +21,11 @@ def run(returns, **fields):
     steps = [10 * (n + 1) for n in range(len(returns))]
     curves = {"return": returns, "seconds": [step / 10 for step in steps], "entropy": [-step for step in steps]}
     return {"score": returns[-1], "curve_steps": steps, "curves": curves, "seconds": 4, "cpu_seconds": 2} | fields
+
+
+def measured(value):
+    tally = (value, 1, 1)
+    return {"scored": tally, "overall": tally, "curve": [tally, tally], "evaluations": []}
 
 
 def rising(*slopes):
@@ -206,3 +211,21 @@ def test_a_notebook_shows_tables_and_figures():
     assert f"<td>{frames.table['mean'][0]:.2f} [" in page
     assert "Normalized score" in repr(frames)
     assert frames.plot_differences()._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_variant_that_is_left_out_is_named():
+    store({"a": {"E": [1, 2]}, "b": {"E": [CRASHED]}}, {"E": 0})
+    for plot in (load_results("study").plot_curves, load_results("study").plot_intervals):
+        with pytest.warns(UserWarning, match=r"Left out of the figure, .*: b\.$"):
+            plot()
+
+
+def test_where_lower_is_better_the_best_run_ranks_first():
+    cost = Metric("cost", better="lower")
+    runs = [{"score": 0, "drawn": {"rate": 0.1 * n}, "metrics": {cost.column: measured(n)}} for n in (2, 1, 3)]
+    store({"a": {"E": runs}}, {"E": 0}, metric=cost)
+    frames = load_results("study")
+    (axes,) = frames.plot_sensitivity(kind="sorted").axes
+    assert (list(axes.lines[0].get_ydata()), axes.get_ylabel()) == ([1, 2, 3], "final cost")
+    assert list(frames.plot_curves().axes[0].lines[0].get_ydata()) == [2, 2]
+    assert list(frames.plot_curves("return").axes[0].lines[0].get_ydata()) == [0]

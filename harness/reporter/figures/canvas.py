@@ -28,6 +28,7 @@ from harness.reporter.figures.fonts import fallbacks
 from harness.reporter.figures.view import WIDTHS, View
 
 MAX_PANELS = 60
+_DPI = 220
 _SMALL, _LARGE = 7, 8  # points, which they stay in a paper that does not scale the figure
 _PAD, _GAP = 0.03, 0.08  # inches at the edges, and between the panels' labels
 _STYLE: dict[Any, Any] = {
@@ -64,7 +65,7 @@ class Canvas:
         self.legend: dict[object, tuple[Artist, str]] = {}
         self._below = self._beside = ""
         if view.axes is None:
-            self.figure: Figure = PaperFigure((width, width))
+            self.figure: Figure = PaperFigure((width, width), _DPI)
             FigureCanvasAgg(self.figure)
             grid = self.figure.add_gridspec(math.ceil(count / columns), columns)
             self.panels = [self.figure.add_subplot(grid[at]) for at in range(count)]
@@ -75,6 +76,7 @@ class Canvas:
         else:
             self.panels = _given_axes(view.axes, count)
             self.figure = self.panels[0].get_figure(root=True) or Figure()
+            self.width = columns * (self.panels[0].bbox.width / self.figure.dpi + 0.6)
 
     def text(self, name: str, inches: float | None = None) -> str:
         """Returns the label given for the name, which may hold mathematics, or else the name as plain text.
@@ -97,11 +99,18 @@ class Canvas:
     def name_variants(self, styles: Mapping[str, dict[str, Any]]) -> None:
         for variant, style in styles.items():
             self.legend["variant", variant] = Line2D([], [], **style), self.text(variant, min(self.width - 0.4, 3.2))
+        self.say_if_cut(len(self._view.variants), len(self._view.all_variants), "variants")
+
+    def say_if_cut(self, shown: int, total: int, things: str) -> None:
+        if shown < total:
+            self.add_to_legend(Line2D([], [], linestyle=""), f"first {shown} of {total} {things}")
 
     def fit_x_ticks(self, axes: Axes, taken: float) -> None:
         """Thins the ticks where labels take so many inches of the figure's width."""
         if self._view.axes is None:
-            axes.locator_params("x", nbins=int(np.clip((self.width - taken) / self.columns / 0.36, 2, 8)))
+            axes.locator_params(
+                "x", min_n_ticks=2, nbins=int(np.clip((self.width - taken) / self.columns / 0.36, 2, 8))
+            )
 
     def log_x(self, axes: Axes) -> None:
         axes.set_xscale("log")
@@ -112,10 +121,12 @@ class Canvas:
 
     def share(self, which: Literal["x", "y"], panels: Sequence[Axes]) -> None:
         """Gives the panels one scale. The ticks' labels are left on the outermost."""
+        limits = np.array([getattr(axes, f"get_{which}lim")() for axes in panels])
         for axes in panels[1:]:
             if len(getattr(axes, f"get_shared_{which}_axes")().get_siblings(axes)) == 1:
                 getattr(axes, f"share{which}")(panels[0])
-        panels[0].autoscale_view()
+        ends = sorted([limits.min(), limits.max()], reverse=bool(limits[0, 0] > limits[0, 1]))
+        panels[0].set(**{f"{which}lim": ends})
         for axes in panels if self._view.axes is None else ():
             at = self.panels.index(axes)
             if which == "y" and at % self.columns and self.panels[at - 1] in panels:
@@ -143,7 +154,8 @@ class Canvas:
         if self._view.axes is None:
             self._lay_out(self.panel_height, entries)
         elif entries:
-            self.panels[0].legend(*zip(*entries, strict=True), fontsize="small", **_LEGEND | {"borderaxespad": 0.5})
+            look = _LEGEND | {"fontsize": "small", "borderaxespad": 0.5}
+            self.panels[0].legend(*zip(*entries, strict=True), **look).set_in_layout(False)
 
     def _lay_out(self, panel_height: float, entries: list[tuple[Artist, str]]) -> None:
         """Measures the labels once and makes room for them. A layout engine would do so again at each save."""
@@ -157,13 +169,15 @@ class Canvas:
         between = (below[:-1] + above[1:]).max(initial=0) + _GAP
         left, below, right, above = (side.max() + _PAD for side in (left[:, 0], below[-1], right[:, -1], above[0]))
         if self._beside:
-            left += self._size(self.figure.supylabel(self._beside, x=_PAD / self.width, fontsize=_LARGE))[0] + _PAD
+            left += self._size(self.figure.supylabel(self._beside, x=_PAD / self.width, fontsize=_LARGE))[0] + 2 * _PAD
         panel_width = (self.width - left - right - across * (columns - 1)) / columns
         caption = self.figure.supxlabel(self._below, fontsize=_LARGE) if self._below else None
         below += self._size(caption)[1] + _PAD if caption else 0
         has_spare_cell = len(self.panels) % columns > 0
         legend = self._legend(entries, 1) if entries and has_spare_cell else None
-        in_spare_cell = legend is not None and all(self._size(legend) <= (panel_width + 0.4 * across + right, panel_height + below - 0.05))
+        in_spare_cell = legend is not None and all(
+            self._size(legend) <= (panel_width + 0.4 * across + right, panel_height + below - 0.05)
+        )
         if entries and not in_spare_cell:
             self.figure.legends.clear()
             legend = self._legend(entries, self._legend_columns([label for _, label in entries]))
@@ -196,7 +210,8 @@ class Canvas:
         """Returns the inches by which its labels stand out to the left, below, to the right and above."""
         extra = [*axes.child_axes, *axes.texts]
         outer, inner = axes.get_tightbbox(bbox_extra_artists=extra, for_layout_only=True) or axes.bbox, axes.bbox
-        return (outer.extents - inner.extents) * (-1, -1, 1, 1) / self.figure.dpi
+        # Text is a little wider at some resolutions than at others.
+        return (outer.extents - inner.extents) * (-1.03, -1, 1.03, 1) / self.figure.dpi
 
     def _legend(self, entries: list[tuple[Artist, str]], columns: int) -> Legend:
         return self.figure.legend(*zip(*entries, strict=True), loc="upper center", ncols=columns, **_LEGEND)
@@ -206,7 +221,9 @@ class Canvas:
 
     def _legend_columns(self, labels: list[str]) -> int:
         """Returns the fewest columns that give the fewest rows which fit the width."""
-        widths = np.array([self._size(Text(text=label, fontsize=_SMALL, figure=self.figure))[0] for label in labels])
+        widths = 1.03 * np.array(
+            [self._size(Text(text=label, fontsize=_SMALL, figure=self.figure))[0] for label in labels]
+        )
         handle, gap = (_LEGEND["handlelength"] + _LEGEND["handletextpad"]) * _SMALL / 72, 1.2 * _SMALL / 72
         for rows in range(1, len(labels)):
             parts = np.array_split(widths, math.ceil(len(labels) / rows))

@@ -28,14 +28,14 @@ def intervals(findings: Findings, view: View, aggregates: Sequence[str]) -> Figu
         raise unknown("aggregate", name, _AGGREGATES)
     if not aggregates:
         raise InputError(f"Give at least one aggregate of {', '.join(_AGGREGATES)}.")
-    variants, count = findings.aggregated(view.variants), len(aggregates)
+    variants, count = _aggregated(findings, view), len(aggregates)
     table, is_wide = findings.scores.table.loc[variants], count > 2 or _has_long_names(view, variants)
     with canvas(view, count, columns=count, is_wide=is_wide) as drawing:
         for name, axes in zip(aggregates, drawing.panels, strict=True):
             for row, (variant, *interval) in enumerate(table[[name, f"{name}_low", f"{name}_high"]].itertuples()):
                 _draw_interval(axes, row, *interval, color=view.color(variant))
             axes.set_title(_AGGREGATES[name])
-            _name_rows(drawing, axes, variants)
+            _name_rows(drawing, view, axes, variants)
         drawing.share("y", drawing.panels)
         if alike := [axes for name, axes in zip(aggregates, drawing.panels, strict=True) if name != "gap"]:
             drawing.share("x", alike)
@@ -46,9 +46,10 @@ def intervals(findings: Findings, view: View, aggregates: Sequence[str]) -> Figu
 def differences(findings: Findings, view: View) -> Figure:
     """Draws a forest plot. A marker is hollow where there is no verdict yet."""
     manifest, rows = findings.runs.manifest, findings.rows.get("verdicts")
-    compared = set() if rows is None else set(rows["variant"])
-    if rows is None or not (variants := [variant for variant in view.variants if variant in compared]):
-        findings.aggregated(view.variants)
+    variants = [
+        variant for variant in _aggregated(findings, view) if rows is not None and variant in {*rows["variant"]}
+    ]
+    if rows is None or not variants:
         raise NothingToDrawError(f"None of these variants was compared with the baseline, {manifest.baseline}.")
     rows, plan = rows.set_index("variant").loc[variants], plan_in_force(manifest)
     with canvas(view, 1, is_wide=_has_long_names(view, variants)) as drawing:
@@ -65,7 +66,7 @@ def differences(findings: Findings, view: View) -> Figure:
         if margin := plan.margin if plan else manifest.margin:
             axes.axvspan(-margin, margin, color="0.87", linewidth=0, zorder=0.4)
             drawing.add_to_legend(Patch(color="0.87", linewidth=0), f"margin of equivalence, ±{margin:g}")
-        _name_rows(drawing, axes, variants, beside=_LETTER * rows["verdict"].str.len().max())
+        _name_rows(drawing, view, axes, variants, beside=_LETTER * rows["verdict"].str.len().max())
         interval_name = f", with {'simultaneous ' * bool(plan)}95% interval" * bool(rows[columns[1]].notna().any())
         baseline = drawing.text(manifest.baseline, drawing.width - 1.3)
         drawing.label_below(f"difference from {baseline}\nin normalized score{interval_name}")
@@ -73,7 +74,7 @@ def differences(findings: Findings, view: View) -> Figure:
 
 
 def profiles(findings: Findings, view: View) -> Figure:
-    samples = {variant: findings.scores.samples[variant] for variant in findings.aggregated(view.variants)}
+    samples = {variant: findings.scores.samples[variant] for variant in _aggregated(findings, view)}
     pooled = np.concatenate([sample for own in samples.values() for sample in own.by_env])
     # A few runs far outside the anchors would squeeze all the others.
     low, high = np.quantile(pooled, [0.05, 0.95])
@@ -95,6 +96,11 @@ def profiles(findings: Findings, view: View) -> Figure:
     return drawing.figure
 
 
+def _aggregated(findings: Findings, view: View) -> list[str]:
+    findings.check_aggregated(view.variants)
+    return view.among(findings.scores.samples, "a score in every environment")
+
+
 def _has_long_names(view: View, variants: list[str]) -> bool:
     return any(len(variant) > _LONG_NAME and variant not in view.labels for variant in variants)
 
@@ -106,11 +112,12 @@ def _draw_interval(
     axes.plot(value, row, marker="o", markersize=4.5, color=color, markerfacecolor="white" if is_hollow else color)
 
 
-def _name_rows(drawing: Canvas, axes: Axes, variants: list[str], beside: float = 0) -> None:
+def _name_rows(drawing: Canvas, view: View, axes: Axes, variants: list[str], beside: float = 0) -> None:
     """Names a row for each variant. `beside` is the inches that text takes on the other side."""
-    names = [drawing.text(variant, 0.5 * drawing.width) for variant in variants]
+    names = [drawing.text(variant, min(0.5 * drawing.width, 2.2)) for variant in variants]
     axes.set_yticks(range(len(names)), names)
     drawing.fit_x_ticks(axes, beside + _LETTER * max(len(line) for name in names for line in name.split("\n")))
+    drawing.say_if_cut(len(view.variants), len(view.all_variants), "variants")
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(visible=False, axis="y")

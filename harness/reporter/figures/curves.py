@@ -41,6 +41,7 @@ def learning_curves(
     curves = _smoothed(_from_common_start(curves), window)
     by_env, anchors = dict(iter(curves.groupby("env"))), runs.scale()
     envs = [env for env in view.envs if env in by_env][:MAX_PANELS]
+    view.among(set(curves["variant"].unique()), f"a curve against {_UNITS[against]}")
     with canvas(view, len(envs), is_wide=len(envs) > 1 or len(view.variants) > MAX_BANDS) as drawing:
         has_bands, zeros = False, set()
         for env, axes in zip(envs, drawing.panels, strict=True):
@@ -52,8 +53,9 @@ def learning_curves(
                 zeros.add("anchor 0" if anchors["fixed"][env] else "random policy")
         if against == "steps" and curves.groupby("env")["step"].max().nunique() == 1:
             drawing.share("x", drawing.panels)
-        drawing.label(_UNITS[against], drawing.text(name + " (smoothed)" * (window > 1), drawing.panel_height + 0.3))
+        drawing.label(_UNITS[against], drawing.text(name + " (smoothed)" * (window > 1), drawing.panel_height + 0.1))
         _name_variants(drawing, view, curves)
+        drawing.say_if_cut(len(envs), len(by_env), "environments")
         if zeros:
             drawing.add_to_legend(Line2D([], [], **_RANDOM), " or ".join(sorted(zeros, reverse=True)))
         if has_bands:
@@ -146,6 +148,7 @@ def measured_curves(rows: pd.DataFrame, view: View) -> Figure:
         for panels in by_env.values():
             drawing.share("y", panels)
         drawing.label(drawing.text(x))
+        drawing.say_if_cut(len(places), len(rows[["env", "variant"]].drop_duplicates()), "panels")
         for name, style in styles.items():
             drawing.add_to_legend(Line2D([], [], color=style["color"]), name)
         if has_bands:

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _STAMPS = ".figures.json"
 _METADATA = {"png": None, "pdf": {"CreationDate": None}}
-_DPI = 220
 # No figure shows these, except by way of its own section's rows.
 _UNSHOWN = {"name", "question", "notes", "earlier", "published", "overrides", "sources", "count_wins", "threshold"}
 _ONLY_IN_VERDICTS = {"baseline", "margin", "plan", "looks"}
@@ -84,7 +83,8 @@ def _write(draw: Callable[[], "Figure"], paths: list[Path]) -> None:
 
     # The files are alike on every machine, whatever style its user has set.
     with matplotlib.style.context("default"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "No font here|Glyph .* missing|Matplotlib currently")  # a note says so
+        # The report's notes say these things.
+        warnings.filterwarnings("ignore", "Left out of the figure|No font here|Glyph .* missing|Matplotlib currently")
         try:
             figure = draw()
         except NothingToDrawError:
@@ -92,7 +92,7 @@ def _write(draw: Callable[[], "Figure"], paths: list[Path]) -> None:
                 path.unlink(missing_ok=True)
             return
         for path, (kind, metadata) in zip(paths, _METADATA.items(), strict=True):
-            figure.savefig(file := io.BytesIO(), format=kind, dpi=_DPI, metadata=metadata)
+            figure.savefig(file := io.BytesIO(), format=kind, metadata=metadata)
             save(path, file.getvalue())
 
 

@@ -1,5 +1,6 @@
 """What figures are drawn from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
@@ -26,12 +27,10 @@ class Findings:
     def names(self) -> list[str]:
         """All that a label can be given to."""
         manifest, methods = self.runs.manifest, self.rows["speed-up"]["method"] if "speed-up" in self.rows else []
-        paths = self.hyperparameters.by_run.columns[3:]
+        paths = self.hyperparameters.paths
         return list(dict.fromkeys([*manifest.variants, *(env.name for env in manifest.envs), *paths, *methods]))
 
-    def aggregated(self, variants: list[str]) -> list[str]:
-        """Returns those of the variants that have a normalized score in every counted environment."""
-        if found := [variant for variant in variants if variant in self.scores.samples]:
-            return found
-        why = "a report of raw scores has none" if self.runs.manifest.raw else "see the results' notes for why"
-        raise NothingToDrawError(f"None of these variants has a normalized score over all environments: {why}.")
+    def check_aggregated(self, variants: Iterable[str]) -> None:
+        if not self.scores.samples.keys() & variants:
+            why = "a report of raw scores has none" if self.runs.manifest.raw else "see the results' notes for why"
+            raise NothingToDrawError(f"None of these variants has a normalized score over all environments: {why}.")

@@ -23,6 +23,7 @@ from harness.reporter.sections.sensitivity import value_text
 from harness.reporter.stats.statistics import mean_of
 
 _SCORE = "mean normalized score"
+_LACKING = "-"
 _MAX_WRITTEN_CELLS = 12
 Cells = dict[tuple[Any, ...], tuple[float, float, float]]
 """A mean and its interval at each place, whose first value is of the horizontal axis."""
@@ -30,7 +31,7 @@ Cells = dict[tuple[Any, ...], tuple[float, float, float]]
 
 def sensitivity(findings: Findings, view: View, x: str | None, kind: str | None, *, by_env: bool) -> Figure:
     varied = findings.hyperparameters
-    known = list(varied.by_run.columns[3:])
+    known = varied.paths
     if x is None and not (x := next(iter(varied.grid.axes if varied.grid else varied.drawn), None)):
         advice = f"Name a hyperparameter: {', '.join(known)}." if known else "No recorded hyperparameter varies."
         raise NothingToDrawError(f"These variants are not a grid, and no seed drew a hyperparameter. {advice}")
@@ -43,9 +44,9 @@ def sensitivity(findings: Findings, view: View, x: str | None, kind: str | None,
         return drawn_scores(findings, view, x, [kind] if kind else kinds[::-1])
     among = varied.grid.cells if varied.grid and x in varied.grid.axes else varied.by_variant
     values = {variant: among[variant] for variant in view.all_variants if x in among.get(variant, {})}
-    findings.aggregated(list(values))
+    findings.check_aggregated(values)
     paths = [x, *(path for path in distinguishing(values, [x]) if path != x)]
-    places = {variant: tuple(own.get(path, "-") for path in paths) for variant, own in values.items()}
+    places = {variant: tuple(own.get(path, _LACKING) for path in paths) for variant, own in values.items()}
     if len(set(places.values())) < len(places):
         raise InputError(f"Some variants differ in no hyperparameter. Choose among them with variants=, to plot {x}.")
     panels = {env: _cells(findings, places, env) for env in (view.envs if by_env else [None])}
@@ -135,7 +136,7 @@ def _curves(view: View, paths: list[str], by_env: dict[str | None, Cells]) -> Fi
 
 
 def _settings(drawing: Canvas, paths: Sequence[str], values: Sequence[Any]) -> list[str]:
-    pairs = zip(paths, values, strict=True)
+    pairs = [(path, value) for path, value in zip(paths, values, strict=True) if value != _LACKING]
     return [f"{drawing.text(path, 3)} = {drawing.text(value_text(value), 2)}" for path, value in pairs]
 
 
@@ -155,7 +156,7 @@ def _set_scale(drawing: Canvas, axes: Axes, values: list[Any]) -> list[float]:
 
 def _name_ticks(drawing: Canvas, axes: Axes, values: list[Any], places: Sequence[float] | None = None) -> None:
     names = [drawing.text(value_text(value), 1.2) for value in values]
-    is_crowded = 0.062 * max(map(len, names)) * len(names) > drawing.width / drawing.columns - 0.5
+    is_crowded = 0.075 * max(map(len, names)) * len(names) > drawing.width / drawing.columns - 0.5
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     axes.set_xticks(places or range(len(names)), names, **slant)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar
 
 from harness.registry.errors import InputError, unknown
@@ -47,6 +48,13 @@ class View:
         self.legend, self.axes = options.get("legend", True), options.get("axes")
         if self.axes is not None and (self.width or self.height):
             raise InputError("With axes=, the size is that of your own figure. Leave out width and height.")
+
+    def among(self, known: Collection[str], lacking: str) -> list[str]:
+        """Returns the variants that are among these, and warns of the others."""
+        found = [variant for variant in self.variants if variant in known]
+        if found and (others := [variant for variant in self.variants if variant not in known]):
+            warnings.warn(f"Left out of the figure, for want of {lacking}: {'; '.join(others)}.", stacklevel=4)
+        return found
 
     def color(self, variant: str) -> ColorType:
         return self.colors.get(variant, self.styles[variant].color)

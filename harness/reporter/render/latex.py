@@ -45,8 +45,9 @@ def raw_scores(
     """Returns the table of each environment's mean and standard deviation, and of the aggregate if there is one."""
     if rows not in (None, "variants", "envs"):
         raise InputError(f'rows is "variants" or "envs", not {rows!r}.')
-    found = raw_means(scores).set_index(["variant", "env"]).loc[[(one, env) for one in variants for env in envs]]
-    cells = [[_cell(with_spread(*found.loc[(one, env), ["mean", "sd"]])) for env in envs] for one in variants]
+    found = raw_means(scores).query("variant in @variants and env in @envs")
+    spreads = {(variant, env): with_spread(mean, sd) for variant, env, mean, sd, _ in found.itertuples(index=False)}
+    cells = [[_cell(spreads[variant, env]) for env in envs] for variant in variants]
     is_transposed = rows == "envs" or (rows is None and len(envs) > len(variants))
     across, down = (variants, envs) if is_transposed else (envs, variants)
     header = [_label(labels[name]) if name in labels else _heading(name) for name in across]
