@@ -46,12 +46,21 @@ def fuse(statements: list[Statement]) -> list[Group]:
     """Drops what is never used, and moves each statement up to the last group that it must follow, or into it."""
     groups: list[Group] = []
     for statement in with_epilogues(_needed(statements)):
-        last = next((i for i in reversed(range(len(groups))) if groups[i].clashes(statement)), -1)
+        last = _last_to_follow(groups, statement)
         if last < 0 or not groups[last].accepts(statement):
             last += 1
             groups.insert(last, Group())
         groups[last].add(statement)
     return _sunk(groups)
+
+
+def _last_to_follow(groups: list[Group], statement: Statement) -> int:
+    """The place of the last group that clashes with it, or -1. An unrolled sequence has thousands to look at."""
+    read, written = ({view.block for view in views} for views in (statement.inputs, statement.outs))
+    for place in reversed(range(len(groups))):
+        if not (read.isdisjoint(groups[place].written) and groups[place].views.keys().isdisjoint(written)):
+            return place
+    return -1
 
 
 def _sunk(groups: list[Group]) -> list[Group]:

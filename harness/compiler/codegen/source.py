@@ -11,7 +11,7 @@ _RANKING, _SPARSE_PRODUCTS = (Path(__file__).with_name(f"{name}.h") for name in 
 _CONVOLUTIONS = Path(__file__).with_name("convolutions.h")
 _RECURRENT = Path(__file__).with_name("recurrent.h")
 ALIGNMENT = 64
-_MIN_LANES = 8
+_MIN_LANES, _CALLS_IN_A_PART = 8, 100
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,20 @@ def generate(groups: list[Group]) -> Source:
         *([_CONVOLUTIONS.read_text()] if any("windows_product<" in call for call in calls) else []),
         *([_RECURRENT.read_text()] if any(call.startswith("Recurrence<") for call in calls) else []),
         *(f"NOINLINE void {name}{definition}" for definition, name in functions.items()),
-        'extern "C" int run(char **blocks) {\nstatus = 0;',
-        *calls,
-        "return status;\n}\n",
+        *_run_function(calls),
     ]
     return Source("\n".join(lines), externals, scratch_bytes)
+
+
+def _run_function(calls: list[str]) -> list[str]:
+    """A long one is split, since the time to optimise a function grows faster than its length."""
+    parts = []
+    if len(calls) > 4 * _CALLS_IN_A_PART:
+        starts = range(0, len(calls), _CALLS_IN_A_PART)
+        for start in starts:
+            parts += f"NOINLINE void part{start}(char **blocks) {{", *calls[start : start + _CALLS_IN_A_PART], "}"
+        calls = [f"part{start}(blocks);" for start in starts]
+    return [*parts, 'extern "C" int run(char **blocks) {\nstatus = 0;', *calls, "return status;\n}\n"]
 
 
 def _is_local(block: Block, group: Group) -> bool:
