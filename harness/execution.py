@@ -87,8 +87,8 @@ def _run_rounds(rounds: Rounds, context: Context, results: Results, jobs: int | 
                 later = rounds.most_left()
                 if rounds.looks:
                     show_look(rounds.plan, rounds.looks, len(later), rounds.wall_seconds(later, scheduler.cores))
-                beyond = sum(job.seconds for job in later) - sum(job.seconds for job in missing)
-                if crashes := follow(scheduler.run(missing), missing, results, seconds_beyond=beyond):
+                now = {job.key for job in missing}
+                if crashes := follow(scheduler, missing, results, beyond=[job for job in later if job.key not in now]):
                     return crashes
             if unscored := rounds.look():
                 return unscored
@@ -116,7 +116,7 @@ def run_shown(
     missing: Sequence[Job], context: Context, results: Results, jobs: int | None = None, cluster: str | None = None
 ) -> int:
     with open_scheduler(context, results, jobs, cluster) as scheduler:
-        return follow(scheduler.run(missing), missing, results)
+        return follow(scheduler, missing, results)
 
 
 def open_scheduler(context: Context, results: Results, jobs: int | None, cluster: str | None) -> Scheduler:

@@ -137,6 +137,5 @@ class Rounds:
         taken: dict[tuple[str, str] | None, list[float]] = defaultdict(list)
         for entry, summary in Runs.load(self._results, self.work().current.manifest).summaries.items():
             if summary.status == "finished" and summary.seconds:
-                taken[entry.variant, entry.env].append(START_UP_SECONDS + summary.seconds)
-        seconds = [fmean(taken[places.get(job.key)] or [job.seconds]) for job in jobs]
-        return wall_seconds(seconds, max(1, cores // max((job.cores for job in jobs), default=1)))
+                taken[entry.variant, entry.env].append(START_UP_SECONDS + (summary.cpu_seconds or summary.seconds))
+        return wall_seconds([(fmean(taken[places.get(job.key)] or [job.seconds]), job.cores) for job in jobs], cores)

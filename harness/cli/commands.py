@@ -50,7 +50,7 @@ def _show(args: Namespace) -> bool:
 
 def _show_experiment(args: Namespace) -> None:
     from harness.execution import with_stored_context
-    from harness.executor.estimates import wall_seconds
+    from harness.executor.estimates import command_seconds
     from harness.executor.forecast import forecast
     from harness.executor.work import Work
     from harness.reporter.sections.verdicts import about_the_design
@@ -64,7 +64,8 @@ def _show_experiment(args: Namespace) -> None:
     trials, jobs = {job.key for job in work.missing if not job.is_anchor}, _jobs(args)
     output.plan(plan, trials)  # first, since dry runs take a few seconds
     missing, warnings = forecast(work.missing, jobs, output.remark, will_run=False)
-    output.work_left(plan, trials, wall_seconds([job.seconds for job in missing], jobs), jobs)
+    seconds = command_seconds([(job.seconds, job.cores) for job in missing], jobs, len(plan.trials))
+    output.work_left(plan, trials, seconds, jobs)
     if manifest.plan:
         output.console().print(f"That is the most. {design_of(manifest.plan)}", soft_wrap=True)
     for warning in (*work.stale, *warnings, *manifest.notes, *about_the_design(manifest)):

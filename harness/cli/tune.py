@@ -59,7 +59,7 @@ def tune(args: Namespace) -> bool:
 
     with open_scheduler(Context.capture(file), results, args.jobs, args.cluster) as pool:
         untuned = Work(plan, results).current
-        scorer = Scorer(untuned, results, lambda jobs: follow(pool.run(jobs), jobs, results, quiet=True), measure)
+        scorer = Scorer(untuned, results, lambda jobs: follow(pool, jobs, results, quiet=True), measure)
         try:
             winners = Tuner(scorer, seeds, pool.cores, output.remark).tune(name, spaces, args.trials)
         except CrashError as error:

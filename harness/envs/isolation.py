@@ -71,6 +71,7 @@ class Fork:
     def close(self) -> None:
         self._group.close()
         if not self._has_ended:
+            self._has_ended = True
             os.kill(self._pid, signal.SIGKILL)  # in case it had not yet joined the group
             os.waitpid(self._pid, 0)
         self._connection.close()

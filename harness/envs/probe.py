@@ -1,7 +1,6 @@
 """Trying an environment out, so that what would go wrong in a trial shows before one starts."""
 
 import copy
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from harness.envs import action_masks, stepping
+from harness.envs.pace import Pace, PaceMeter
 from harness.envs.spaces import Spaces
 from harness.envs.vector import FirstSubEnv, all_layers
 from harness.envs.wrapper_statistics import layers, learning_normalizers
@@ -26,7 +26,7 @@ _NEW_STEP = "Return (observation, reward, terminated, truncated, info), where `t
 @dataclass(frozen=True)
 class Findings:
     spaces: Spaces
-    step_seconds: float
+    pace: Pace
     normalizer_shapes: tuple[tuple[int, ...], ...]
     is_vector: bool
     notes: list[str]
@@ -35,7 +35,7 @@ class Findings:
 
 def probe(env: gym.Env[Any, Any], *, use_masks: bool = True) -> Findings:
     """Plays a few random steps, among the allowed actions if the environment masks them and `use_masks` is set."""
-    unmasked, seconds = Spaces.of(env), 0.0
+    unmasked, meter = Spaces.of(env), PaceMeter(env)
     actions = unmasked.random_actions(env, 0)
     _refuse_old_api(env.unwrapped)
     use_masks = use_masks and not unmasked.continuous
@@ -45,21 +45,22 @@ def probe(env: gym.Env[Any, Any], *, use_masks: bool = True) -> Findings:
     spaces = replace(unmasked, mask_source=source)
     mask = spaces.action_mask(env, info)
     for _ in range(_STEPS):
-        action, start = spaces.random_action(actions, mask), time.perf_counter()
-        observation, _, terminated, truncated, info = stepping.step(env, action)
-        mask = spaces.action_mask(env, info, terminated, truncated)
-        seconds += time.perf_counter() - start
+        action = spaces.random_action(actions, mask)
+        with meter.timing("step"):
+            observation, _, terminated, truncated, info = stepping.step(env, action)
+            mask = spaces.action_mask(env, info, terminated, truncated)
         seen.append(np.array(unmasked.encode(observation)))
         if use_masks and not (source or notes):
             notes += action_masks.unused_masks(env, info)
         if terminated or truncated:
-            observation, info = env.reset()
+            with meter.timing("reset"):
+                observation, info = env.reset()
             seen.append(np.array(unmasked.encode(observation)))
             mask = spaces.action_mask(env, info)
     shapes = tuple(layer.obs_rms.mean.shape for layer in learning_normalizers(env))
     notes += [*_lost_in_float32(np.stack(seen)), *_about_wrappers(env, unmasked, None if shapes else seen[0])]
     notes += _codes_taken_for_pixels(unmasked, np.stack(seen))
-    return Findings(spaces, seconds / _STEPS, shapes, isinstance(env, FirstSubEnv), notes)
+    return Findings(spaces, meter.pace(), shapes, isinstance(env, FirstSubEnv), notes)
 
 
 def _refuse_old_api(env: Any) -> None:

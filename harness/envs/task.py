@@ -4,8 +4,8 @@ import functools
 import importlib
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -20,6 +20,7 @@ from harness.envs import extras
 from harness.envs.action_repeat import ActionRepeat, whole_wrapper
 from harness.envs.isolation import Fork
 from harness.envs.making import make
+from harness.envs.pace import Pace
 from harness.envs.probe import probe
 from harness.envs.spaces import Spaces
 from harness.envs.vector import FirstSubEnv, all_layers
@@ -38,7 +39,7 @@ from harness.registry.suites import SUITES
 _SIMULATORS = {"mujoco", "Box2D", "ale_py", "pybullet", "dm_control"}
 _ADAPTED = {"shimmy.dm_control_compatibility": {"dm_control", "mujoco"}}
 _OPEN_MANY_TIMES = ("gymnasium.", "ale_py.", "miniworld.", "minatar.", "harness.")
-_SECONDS_TO_OPEN_AGAIN = 10
+_SECONDS_TO_OPEN_AGAIN, _TRIED_AT_ONCE = 10, 4
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,7 @@ class Task:
     identity: dict[str, Any]
     """All about the environment that decides a trial's result."""
     dependencies: Dependencies
-    step_seconds: float
-    """What one step takes, roughly, for estimates of time."""
+    pace: Pace
     notes: list[str]
     normalizer_shapes: tuple[tuple[int, ...], ...]
     """Those of its `NormalizeObservation` wrappers."""
@@ -66,6 +66,10 @@ class Task:
     """The module that was named before its id, as in "module:Id"."""
     metrics: Recorded = ()
     """What is recorded from each episode's `info`."""
+
+    @property
+    def step_seconds(self) -> float:
+        return self.pace.step_seconds
 
     def make(self, num_envs: int = 1) -> gym.Env[Any, Any]:
         try:
@@ -98,15 +102,39 @@ class Task:
         return replace(self, statistics=WrapperStatistics(self.normalizer_shapes)) if self.normalizer_shapes else self
 
 
-def resolve(env: Env, surroundings: Surroundings | None = None) -> Task:
+def resolve_all(envs: Sequence[Env], surroundings: Surroundings) -> list[Task]:
+    """Resolves each in turn. Gymnasium's own cannot disturb each other, so the next few are tried out meanwhile."""
+    tasks, started = [], dict[int, Fork]()
+    with ExitStack() as forks:
+        for number, env in enumerate(envs):
+            for ahead in range(number, min(number + _TRIED_AT_ONCE, len(envs))):
+                if not _is_stock(envs[ahead]) or surroundings.digest:
+                    break
+                if ahead not in started:
+                    with suppress(Exception):  # `resolve` will meet it again, and explain it
+                        spec = replace(spec := _find(str(envs[ahead].source)), entry_point=_creator(spec))
+                        started[ahead] = Fork(functools.partial(_try_out, envs[ahead], spec, surroundings))
+                        forks.callback(started[ahead].close)
+            tasks.append(resolve(env, surroundings, started.get(number)))
+    return tasks
+
+
+def _is_stock(env: Env) -> bool:
+    spec = gym.registry.get(env.source) if isinstance(env.source, str) else None
+    if spec is None or env.wrapper or spec.additional_wrappers:
+        return False
+    return str(spec.entry_point).startswith("gymnasium.")
+
+
+def resolve(env: Env, surroundings: Surroundings | None = None, started: Fork | None = None) -> Task:
     """Finds the environment and tries it out in a process of its own, so that a fault shows before any trial starts."""
     spec = _find(env.source) if isinstance(env.source, str) else EnvSpec("Custom", entry_point=env.source)
     surroundings = surroundings or Surroundings.of()
     try:
         spec = replace(spec, entry_point=_creator(spec))
         # One that writes a cache as it is made reads other files from then on, as every trial will.
-        for _ in range(2):
-            with closing(Fork(functools.partial(_try_out, env, spec, surroundings))) as fork:
+        for under_way in (started, None):
+            with closing(under_way or Fork(functools.partial(_try_out, env, spec, surroundings))) as fork:
                 start = time.monotonic()
                 findings, identity, dependencies, files, has_written = fork.next(stall_seconds())
                 patience = _SECONDS_TO_OPEN_AGAIN + 5 * (time.monotonic() - start)
@@ -124,7 +152,7 @@ def resolve(env: Env, surroundings: Surroundings | None = None) -> Task:
     identity["versions"] = {name: package_version(name) for name in identity["versions"]}  # here, where they are cached
     notes = [f"{env.name} {note}" for note in findings.notes]
     dependencies = surroundings.dependencies | dependencies
-    found = findings.spaces, identity, dependencies, findings.step_seconds, notes, findings.normalizer_shapes
+    found = findings.spaces, identity, dependencies, findings.pace, notes, findings.normalizer_shapes
     return Task(
         spec, env.options, whole_wrapper(env), *found, findings.is_vector, second_instance, module=_module_of(env)
     )

@@ -7,32 +7,35 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
 from harness.executor.dry_runs import DryRun
-from harness.executor.estimates import PROCESS_BYTES, START_UP_SECONDS, process_bytes
+from harness.executor.estimates import PROCESS_BYTES, evaluation_steps, process_bytes
 from harness.executor.jobs.kinds import Job
 from harness.executor.jobs.provenance import provenance, source_digest
 from harness.executor.jobs.trials import TrialJob
+from harness.executor.likeness import kinds_of, nearest
 from harness.executor.local.machine import available_cores, available_memory, gigabytes
 from harness.executor.plan import COMPILE_FROM_STEPS
-from harness.registry.config import classes_in
+from harness.executor.timings import Timing, Timings
 from harness.registry.errors import InputError
 from harness.registry.fingerprint import digest
 from harness.registry.settings import cache_folder
+from harness.registry.trial import copied
 from harness.rollout import native_loop
-from harness.snapshots.parts import is_ours
 from harness.store.files import WriteError
 from harness.store.results import save
 from harness.training.dry_run import Measurement
 
 MAX_BYTES = 256_000_000_000
-_SECONDS_FOR_NEEDED, _SECONDS_FOR_OTHERS = 60, 2
-"""After so long, no further dry run starts of those that are needed, or of those that would only refine an estimate."""
+_SECONDS_FOR_DRY_RUNS = 60
+"""After so long, no further dry run starts."""
+_FEW_KINDS, _MOST_FOR_TIME_ALONE = 4, 8
+"""Up to so many kinds all have a dry run. Of more, an algorithm has so many at most beyond those that are needed."""
+_SECONDS_TO_FINISH = 0.2
 _SECONDS_UNANNOUNCED, _BYTES_A_DRY_RUN, _NAMED = 2, 2_000_000_000, 3
 _JSON = TypeAdapter(Measurement)
 
@@ -44,44 +47,38 @@ class Forecast(NamedTuple):
 
 
 def forecast(jobs: Sequence[Job], cores: int, remark: Callable[[str], None], *, will_run: bool = True) -> Forecast:
-    """Measures one of each kind of trial, and raises `InputError` if that shows one which cannot run.
+    """Measures some kinds of trial, and raises `InputError` if that shows one which cannot run.
 
     Trials that will run reuse the builds, so each of their variants is measured. Otherwise similar ones share.
     Outside trainers are not run for it.
     """
-    trials = [job for job in jobs if type(job) is TrialJob and not (will_run and _is_short(job))]
-    kinds: dict[str, list[TrialJob]] = defaultdict(list)
-    # Those with most to store come first, so that the others can borrow an estimate of memory from them.
-    for job in sorted(trials, key=lambda job: -job.task.spaces.observation_size * job.steps):
-        kinds[digest([_variant(job), job.trial.env, job.steps])].append(job)
-    firsts = {kind: alike[0] for kind, alike in kinds.items()}
-    traits = {kind: _traits(job, every_variant=will_run) for kind, job in firsts.items()}
-    needed, covered = set[str](), set[Any]()
-    for kind, job in firsts.items():
-        if traits[kind] - covered or job.task.second_instance:
-            needed.add(kind)
-            covered |= traits[kind]
-    found = _measurements(firsts, needed, cores, remark)
-    variants = {kind: _variant(job) for kind, job in firsts.items()}
+    kinds = kinds_of([job for job in jobs if type(job) is TrialJob and not (will_run and _is_short(job))], will_run)
+    needed, covered = list[str](), set[Any]()
+    for name, kind in kinds.items():
+        if not kind.traits <= covered or kind.jobs[0].task.second_instance:
+            needed.append(name)
+            covered |= kind.traits
+    timings = Timings(kinds)
+    wanted = [*needed, *(kinds if len(kinds) <= _FEW_KINDS else timings.to_time(needed, _MOST_FOR_TIME_ALONE))]
+    found = _measurements({name: kind.jobs[0] for name, kind in kinds.items()}, wanted, cores, remark)
+    paces = timings.given(found)
     measured: dict[str, Job] = {}
     affected: dict[str, list[TrialJob]] = defaultdict(list)
-    for kind, alike in kinds.items():
-        likeness = {
-            one: (one == kind, variants[one] == variants[kind], -len(traits[one] ^ traits[kind]))
-            for one in kinds
-            if one in found and traits[one] & traits[kind]
-        }
-        if not likeness or (kind in needed and kind not in found):
-            affected[_NO_TIME] += alike
+    variants = {kind.variant: kind for kind in kinds.values()}
+    lenders = {variant: nearest(kind, {name: kinds[name] for name in found}) for variant, kind in variants.items()}
+    for name, kind in kinds.items():
+        lender = name if name in found else lenders[kind.variant]
+        if lender is None or (name in needed and name not in found):
+            affected[_NO_TIME] += kind.jobs
             continue
-        measurement = found[lender := max(likeness, key=likeness.__getitem__)]
-        if lender == kind:
-            _check(alike[0], measurement)
-        else:
-            measurement = _borrowed(measurement, firsts[lender], alike[0])
-        for warning in _warnings(measurement) if traits[lender] == traits[kind] else ():
-            affected[warning] += alike
-        measured |= {job.key: _with_estimates(job, measurement) for job in alike}
+        if lender == name:
+            _check(kind.jobs[0], found[name])
+        for warning in _warnings(found[lender]) if kinds[lender].traits == kind.traits else ():
+            affected[warning] += kind.jobs
+        if name in paces and paces[name].is_rough and not will_run:
+            affected[_ROUGH] += kind.jobs
+        estimated = _with_estimates(kind.jobs, found[lender], paces.get(name), is_built=lender == name)
+        measured |= {job.key: job for job in estimated}
     warnings = [f"{warning} ({_named(those)})" for warning, those in affected.items()]
     return Forecast([measured.get(job.key, job) for job in jobs], warnings)
 
@@ -90,6 +87,7 @@ _NO_TIME = (
     "There was no time for a dry run, so the estimates are guesses and slow code may have been missed. "
     "The next command goes on from here."
 )
+_ROUGH = "No dry run was much like some trials, so their time may be well off. `show --variants` times fewer at once."
 
 
 def _is_short(job: TrialJob) -> bool:
@@ -98,58 +96,22 @@ def _is_short(job: TrialJob) -> bool:
     return is_small and job.steps < COMPILE_FROM_STEPS and job.trial.engine == "eager"
 
 
-def _variant(job: TrialJob) -> str:
-    """Returns a hash that configs share if they differ only in floats, which change no shape and no build."""
-
-    def shape(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: shape(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [*map(shape, value)]
-        return f"float {bool(value)}" if isinstance(value, float) else value  # 0 may switch a term off
-
-    return digest([shape(job.trial.identity["algorithm"]), job.trial.identity["code"], _circumstances(job)])
-
-
-def _circumstances(job: TrialJob) -> str:
-    """Returns what besides its config decides which code a trial runs."""
-    spaces = job.task.spaces
-    shapes = type(spaces.observation_space).__name__, len(spaces.observation_space.shape or ())
-    return repr((job.trial.engine, spaces.kind, bool(spaces.mask_source), *shapes))
-
-
-def _traits(job: TrialJob, *, every_variant: bool) -> set[Any]:
-    """Returns what may take a trial off the fast path: any of a user's code, or a part or a choice that has a name."""
-
-    def names(value: Any, path: str) -> Iterator[tuple[str, str]]:
-        if isinstance(value, str):
-            yield path, value
-        elif isinstance(value, dict | list):
-            for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from names(item, f"{path}.{name}")
-
-    config = job.trial.algorithm
-    if every_variant or not all(is_ours(kind) for kind in classes_in(config)):
-        return {_variant(job)}
-    return {(type(config), _circumstances(job), *name) for name in names(job.trial.identity["algorithm"], "")}
-
-
 def _measurements(
-    kinds: dict[str, TrialJob], needed: set[str], cores: int, remark: Callable[[str], None]
+    kinds: dict[str, TrialJob], wanted: Sequence[str], cores: int, remark: Callable[[str], None]
 ) -> dict[str, Measurement]:
+    """Returns those of the kinds that are wanted, and of any others that an earlier command has measured."""
     if not kinds:
         return {}
-    found, here = {}, [source_digest(), *(provenance()[name] for name in ("versions", "hardware", "compiler"))]
-    paths = {kind: cache_folder() / "dry-runs" / f"{digest([kind, here])}.json" for kind in kinds}
-    for kind, path in paths.items():
+    here = digest([source_digest(), *(provenance()[name] for name in ("versions", "hardware", "compiler"))])
+    folder, found = cache_folder() / "dry-runs" / here, {}
+    for kind in kinds.keys() & {path.stem for path in folder.glob("*.json")}:
         with suppress(OSError, ValueError):
-            found[kind] = _JSON.validate_json(path.read_bytes())
-    first = {kind: job for kind, job in kinds.items() if kind in needed and kind not in found}
-    further = {kind: job for kind, job in kinds.items() if kind not in needed and kind not in found}
-    for kind, measurement in _dry_runs(first, further, cores, remark) if first or further else ():
+            found[kind] = _JSON.validate_json((folder / f"{kind}.json").read_bytes())
+    missing = {kind: kinds[kind] for kind in wanted if kind not in found}
+    for kind, measurement in _dry_runs(missing, cores, remark) if missing else ():
         found[kind] = measurement
-        _keep(paths[kind], measurement)
-    return found
+        _keep(folder / f"{kind}.json", measurement)
+    return {kind: found[kind] for kind in kinds if kind in found}
 
 
 def _keep(path: Path, measurement: Measurement) -> None:
@@ -160,19 +122,19 @@ def _keep(path: Path, measurement: Measurement) -> None:
 
 
 def _dry_runs(
-    first: dict[str, TrialJob], further: dict[str, TrialJob], cores: int, remark: Callable[[str], None]
+    kinds: dict[str, TrialJob], cores: int, remark: Callable[[str], None]
 ) -> Iterator[tuple[str, Measurement]]:
     """Yields the measurements of as many as there is time for."""
     native_loop.load_kernels()
     at_once = max(1, min(cores, available_cores(), available_memory() // _BYTES_A_DRY_RUN))
-    if any(job.task.second_instance for job in first.values()):
+    if any(job.task.second_instance for job in kinds.values()):
         at_once = 1
-    waiting, running = deque((first | further).items()), deque[tuple[str, DryRun]]()
+    waiting, running = deque(kinds.items()), deque[tuple[str, DryRun]]()
     start, is_announced = time.monotonic(), False
     with ExitStack() as forks:
         while waiting or running:
             spent = time.monotonic() - start
-            if waiting and spent > (_SECONDS_FOR_NEEDED if waiting[0][0] in first else _SECONDS_FOR_OTHERS):
+            if waiting and spent > _SECONDS_FOR_DRY_RUNS:
                 waiting.clear()
             elif waiting and len(running) < at_once:
                 if spent > _SECONDS_UNANNOUNCED and not is_announced:
@@ -206,18 +168,22 @@ def _warnings(measurement: Measurement) -> Iterator[str]:
         yield f"A dry run ended early, and may have missed a slow function or a buffer: {measurement.incomplete}."
 
 
-def _borrowed(measurement: Measurement, lender: TrialJob, job: TrialJob) -> Measurement:
-    """Returns a measurement of one trial as an estimate for a similar one."""
-    if measurement.seconds is None:
-        return measurement
-    a_step = measurement.seconds / lender.steps + max(0, job.task.step_seconds - lender.task.step_seconds)
-    return replace(measurement, seconds=job.steps * a_step)
-
-
-def _with_estimates(job: TrialJob, measurement: Measurement) -> TrialJob:
-    seconds = job.seconds if measurement.seconds is None else START_UP_SECONDS + measurement.seconds
-    memory = process_bytes(job.cores) + measurement.memory
-    return replace(job, seconds=seconds, memory=max(memory, job.memory) if measurement.incomplete else memory)
+def _with_estimates(
+    jobs: list[TrialJob], measurement: Measurement, timing: Timing | None, *, is_built: bool
+) -> Iterator[TrialJob]:
+    """Yields the jobs of one kind. Unless a dry run has, the first is taken to build what its lender had to."""
+    first = jobs[0]
+    seconds, memory = first.seconds, process_bytes(first.cores) + measurement.memory
+    if timing:
+        seconds = measurement.set_up_seconds + _SECONDS_TO_FINISH
+        seconds += timing.training * first.steps + timing.evaluation * evaluation_steps(first.trial, first.task)
+    for job in jobs:
+        yield copied(
+            job,
+            seconds=seconds + (measurement.build_seconds if job is first and not is_built else 0),
+            memory=max(memory, job.memory) if measurement.incomplete else memory,
+            warm_up_steps=measurement.warm_up_steps,
+        )
 
 
 def _without_seed(job: TrialJob) -> str:

@@ -5,23 +5,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-import torch
-
-from harness.envs.task import Task, resolve
+from harness.envs.task import Task, resolve_all
+from harness.executor.agent_checks import AgentChecks
 from harness.executor.estimates import guessed_bytes, guessed_seconds, trainer_needs
 from harness.executor.jobs.anchors import AnchorJob
 from harness.executor.jobs.trainers import TrainerJob
 from harness.executor.jobs.trials import TrialJob
 from harness.executor.metric_checks import with_metrics
-from harness.registry.config import Config
 from harness.registry.dependencies.config_code import ConfigCode
 from harness.registry.dependencies.surroundings import Surroundings
 from harness.registry.descriptions import describe_variants, varied_values
 from harness.registry.errors import InputError, explain, unknown
-from harness.registry.experiment import DEFAULT_MARGIN, Evaluation, Experiment
+from harness.registry.experiment import DEFAULT_MARGIN, Experiment
 from harness.registry.loading import ExperimentFile, files_of
 from harness.registry.settings import VARIABLES, find_compiler, seconds_from
-from harness.registry.trial import EngineName, Trial
+from harness.registry.trial import EngineName, Trial, copied
 from harness.store.records import Entry, EnvEntry, Manifest
 from harness.store.results import Results
 from harness.trainers.commands.command import returns_no_policy
@@ -32,7 +30,6 @@ from harness.training.algorithm import Algorithm
 EngineChoice = Literal["auto", "compiled", "eager"]
 # Below this, the eager engine has finished before a build would have.
 COMPILE_FROM_STEPS = 5000
-MAX_WEIGHTS = 200_000_000
 _NO_COMPILER = (
     "There is no C++ compiler, so acting and updates both run on the eager engine, which with small networks is 10 to "
     "30 times slower. Install g++ or clang, or name one in CXX."
@@ -59,7 +56,10 @@ class Plan:
         """Returns the plan with each job changed, and with their new keys in its manifest."""
         trials, anchors = ({key: change(job) for key, job in jobs.items()} for jobs in (self.trials, self.anchors))
         keys = {key: job.key for key, job in (trials | anchors).items()}
-        entries = [entry.model_copy(update={"key": keys[entry.key]}) for entry in self.manifest.entries]
+        entries = [
+            entry if keys[entry.key] == entry.key else entry.model_copy(update={"key": keys[entry.key]})
+            for entry in self.manifest.entries
+        ]
         envs = [env.model_copy(update={"anchor": keys.get(env.anchor, env.anchor)}) for env in self.manifest.envs]
         return replace(
             self,
@@ -73,7 +73,8 @@ class Plan:
         return replace(self, manifest=self.manifest.model_copy(update={"notes": [*self.manifest.notes, note]}))
 
     def missing_trials(self, results: Results) -> list[TrialJob]:
-        return [job for job in self.trials.values() if not job.is_done(results)]
+        begun = results.begun_trials()
+        return [job for job in self.trials.values() if not (job.key in begun and job.is_done(results))]
 
     def missing_anchors(self, results: Results) -> list[AnchorJob]:
         return [job for job in self.anchors.values() if not job.is_done(results)]
@@ -93,12 +94,13 @@ def make_plan(
             raise unknown(kind, choice, known)
     for variable in VARIABLES:
         seconds_from(variable)
-    trials, anchors, entries, envs, notes, programs = {}, {}, [], [], [], Programs()
+    trials, anchors, entries, envs, notes, programs, agents = {}, {}, [], [], [], Programs(), AgentChecks()
     surroundings = Surroundings.of(files_of(experiment))
     # All code is hashed before any agent is built, which runs the user's code and may change its variables.
-    tasks = [resolve(env, surroundings) for env in experiment.envs]
+    tasks = resolve_all(experiment.envs, surroundings)
     configs = [experiment.configs_on(env) for env in experiment.envs]
     code = ConfigCode([config for some in configs for config in some.values()], surroundings.dependencies.home)
+    identities: dict[int, dict[str, Any]] = {}
     for env, plain, variants in zip(experiment.envs, tasks, configs, strict=True):
         task, warnings = with_metrics(plain, env, experiment)
         notes += warnings
@@ -123,16 +125,17 @@ def make_plan(
             )
         for label, config in variants.items():
             trial = Trial(config, task.identity, 0, steps, experiment.evaluation, chosen, device)
-            first = _job(trial, task, f"{label!r} on {env.name}", code, programs)
+            first = _job(trial, task, f"{label!r} on {env.name}", code, programs, agents)
             if experiment.score == "evaluation" and returns_no_policy(config):
                 raise InputError(
                     f'{label!r} is a command, which has no policy to evaluate. Use score="training", or override its '
                     "`train` to load the policy that the command has saved."
                 )
-            for seed in experiment.possible_seeds:
-                trial = replace(first.trial, seed=seed)
-                entries.append(entry := Entry(variant=label, env=env.name, seed=seed, key=trial.key))
-                trials[trial.key] = replace(first, trial=trial, title=entry.title)
+            if id(config) not in identities:
+                identities[id(config)] = first.trial.algorithm_identity()
+            for trial in first.trial.with_seeds(experiment.possible_seeds, identities[id(config)]):
+                entries.append(entry := Entry(variant=label, env=env.name, seed=trial.seed, key=trial.key))
+                trials[trial.key] = copied(first, trial=trial, title=entry.title)
     manifest = Manifest(
         name=name,
         question=file.question if file else "",
@@ -161,17 +164,17 @@ def make_plan(
 
 
 def trial_job(trial: Trial, task: Task, title: str) -> TrialJob:
-    return _job(trial, task, title, ConfigCode([trial.algorithm], task.dependencies.home), Programs())
+    return _job(trial, task, title, ConfigCode([trial.algorithm], task.dependencies.home), Programs(), AgentChecks())
 
 
-def _job(trial: Trial, task: Task, title: str, code: ConfigCode, programs: Programs) -> TrialJob:
+def _job(trial: Trial, task: Task, title: str, code: ConfigCode, programs: Programs, agents: AgentChecks) -> TrialJob:
     config = trial.algorithm
     trial, dependencies = (
         replace(trial, code_versions=code.versions(config), has_large_images=bool(task.spaces.image)),
         task.dependencies | code.dependencies(config),
     )
     if not isinstance(config, Trainer):
-        needs = _try_out(config, task, trial.steps, trial.evaluation, title)
+        needs = _try_out(trial, task, title, agents)
         return TrialJob(trial, task, title, *needs, dependencies)
     try:
         program = programs.of(config, task, code.libraries(config))
@@ -193,31 +196,18 @@ def _choose_engine(choice: EngineChoice, steps: int, device: str) -> EngineName:
     return choice
 
 
-def _try_out(config: Config, task: Task, steps: int, evaluation: Evaluation, what: str) -> tuple[float, int]:
-    """Builds the agent, and returns a first guess at the seconds and the bytes that a trial will take."""
+def _try_out(trial: Trial, task: Task, what: str, agents: AgentChecks) -> tuple[float, int]:
+    """Checks that the agent can be built, and returns a first guess at the seconds and the bytes of the trial."""
+    config, evaluation = trial.algorithm, trial.evaluation
     if not isinstance(config, Algorithm):
         raise InputError(f"Cannot run {what}: {type(config).__name__} is a part, not an algorithm such as PPO(...).")
     try:
-        with _WeightLimit():
-            agent = config.checked_agent(task.spaces)
+        weight_bytes = agents.weight_bytes(config, task.spaces)
     except Exception as error:
         raise InputError(f"Cannot run {what}: {explain(error)}") from None
-    if task.second_instance and config.cores == 1 and evaluation.every and evaluation.every < steps:
+    if task.second_instance and config.cores == 1 and evaluation.every and evaluation.every < trial.steps:
         raise InputError(
             f"Cannot run {what}: a second instance of the environment cannot be opened ({task.second_instance}), and "
             "evaluation during training needs one. Leave out Evaluation(every=...)."
         )
-    return guessed_seconds(task, steps), guessed_bytes(agent, config.cores)
-
-
-class _WeightLimit(torch.overrides.TorchFunctionMode):
-    """Sees each layer ask for its weights, before they are allocated."""
-
-    total = 0
-
-    def __torch_function__(self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is torch.empty and args:
-            self.total += function(*args, device="meta").numel()
-            if self.total > MAX_WEIGHTS:
-                raise InputError(f"its networks have over {MAX_WEIGHTS:,} weights, which is the limit.")
-        return function(*args, **(kwargs or {}))
+    return guessed_seconds(task, trial.steps), guessed_bytes(weight_bytes, config.cores)

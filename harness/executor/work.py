@@ -16,7 +16,8 @@ from harness.store.results import DamagedRecordError, Results
 class Work:
     def __init__(self, plan: Plan, results: Results, *, fresh: bool = False) -> None:
         self._results, finder = results, Finder(results, PresentInputs(plan.home))
-        self.current = plan.with_jobs(finder.current)
+        begun = results.begun_trials()
+        self.current = plan.with_jobs(lambda job: finder.current(job) if job.is_anchor or job.key in begun else job)
         """The plan with the keys of the records that hold now."""
         self.wanted = self.current.with_jobs(finder.fresh) if fresh else self.current
         if trusted := sorted(name.removeprefix("./") for name in finder.trusted):
@@ -46,11 +47,12 @@ class Work:
         reasons: dict[str, str] = {}
         for entry in manifest.entries:
             job, key = self.current.trials[entry.key], earlier.get((entry.variant, entry.env, entry.seed), entry.key)
-            if job.first_key not in self._to_run or job.is_done(self._results):
+            may_be_stale = entry.key in finder.reasons or key != entry.key
+            if not may_be_stale or job.first_key not in self._to_run or job.is_done(self._results):
                 continue
             if entry.key in finder.reasons:
                 reasons[entry.key] = finder.reasons[entry.key]
-            elif key != entry.key:
+            else:
                 before = self._results.summary(key)
                 if before and before.status != "crashed" and not before.source:
                     reasons[entry.key] = why_stale(before, job)

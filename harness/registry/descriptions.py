@@ -17,12 +17,15 @@ def describe_variants(experiment: Experiment) -> dict[str, str]:
     """Returns each label's differences from the baseline. The baseline's own text describes its user's classes."""
     by_env = {env.name: experiment.configs_on(env) for env in experiment.envs}
     baseline, texts = experiment.baseline_label, {}
-    classes = {
-        label: dict.fromkeys(kind for configs in by_env.values() for kind in classes_in(configs[label]))
-        for label in experiment.variants
-    }
+    classes = {}
     for label in experiment.variants:
-        fields = {env: ", ".join(_differences(configs[label], configs[baseline])) for env, configs in by_env.items()}
+        distinct = {id(configs[label]): configs[label] for configs in by_env.values()}
+        classes[label] = dict.fromkeys(kind for config in distinct.values() for kind in classes_in(config))
+    for label in experiment.variants:
+        pairs = {env: (configs[label], configs[baseline]) for env, configs in by_env.items()}
+        distinct_pairs = {tuple(map(id, pair)): pair for pair in pairs.values()}
+        said = {ids: ", ".join(_differences(*pair)) for ids, pair in distinct_pairs.items()}
+        fields = {env: said[tuple(map(id, pair))] for env, pair in pairs.items()}
         known = () if label == baseline else classes[baseline]
         new = [_describe_class(kind, known) for kind in classes[label] if _is_users(kind) and kind not in known]
         texts[label] = "; ".join(filter(None, [said_once(fields), *new]))

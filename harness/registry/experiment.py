@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, InstanceOf, field_validator, model_validator
@@ -15,6 +15,7 @@ from harness.registry.suites import conventions_of, suite_of
 
 MAX_TRIALS = 100_000
 DEFAULT_MARGIN, FEWEST_SEEDS_TO_LOOK = 0.05, 3
+_PLAIN = (bool, int, float, str)
 
 Label = Annotated[str, Field(pattern=r"^\P{Cc}*[^\s\p{Cc}]\P{Cc}*$")]
 
@@ -147,8 +148,9 @@ class Experiment(Validated):
         trials = len(self.variants) * len(self.envs) * len(self.possible_seeds)
         if trials > MAX_TRIALS:
             raise InputError(f"That is {trials:,} trials, and an experiment holds at most {MAX_TRIALS:,}.")
-        for env in self.envs:
+        for env in {self._case(env): env for env in self.envs}.values():
             self.configs_on(env)
+        for env in self.envs:
             if env.reference is not None and not self.evaluation.every:
                 raise InputError(f"The reference score of {env.name} needs evaluation=Evaluation(every=...).")
         return self
@@ -181,6 +183,11 @@ class Experiment(Validated):
     def configs_on(self, env: Env) -> dict[str, Config]:
         """Returns every variant's config as it runs in this environment, by label."""
         return _apply(env.settings, {label: self._as_written(label, env) for label in self.variants})
+
+    def _case(self, env: Env) -> Hashable:
+        """Returns what two environments share only if each variant has the same config in both."""
+        settings = [(path, repr(value) if type(value) in _PLAIN else id(value)) for path, value in env.settings.items()]
+        return *settings, *(id(self._as_written(label, env)) for label in self.variants)
 
     def _as_written(self, label: str, env: Env) -> Config:
         variant = self.variants[label]
@@ -230,10 +237,12 @@ class Experiment(Validated):
         asked = _opened([own.get(name, name) for name in dict.fromkeys(envs or own)], self.metric)
         # A suite's member gives way to the experiment's own version of it.
         chosen = [own[env.name] if _customises(own.get(env.name, env), env) else env for env in asked]
-        resolved = {}
+        cases, by_case = {env.name: self._case(env) for env in chosen}, {}
         for env in chosen:
-            configs = self.configs_on(env)
-            resolved[env.name] = _apply(settings or {}, {label: configs[label] for label in labels})
+            if cases[env.name] not in by_case:
+                configs = self.configs_on(env)
+                by_case[cases[env.name]] = _apply(settings or {}, {label: configs[label] for label in labels})
+        resolved = {name: by_case[case] for name, case in cases.items()}
         return self._derived(
             **{name: getattr(self, name) if value is None else value for name, value in design.items()},
             variants={label: {name: configs[label] for name, configs in resolved.items()} for label in labels},

@@ -21,11 +21,12 @@ import numpy as np
 from harness.registry.config import Config
 from harness.registry.errors import INSTALLED
 
+KEY_LENGTH = 24
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), range, PurePath)
 
 
 def digest(data: object) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:KEY_LENGTH]
 
 
 def fingerprint(*things: object) -> str:
@@ -47,11 +48,11 @@ def is_users(module_name: str | None) -> bool:
 @functools.cache
 def package_version(module_name: str) -> str | None:
     """Returns the version of the distribution that installed this top-level module."""
-    distributions = _sole_distribution(module_name) or _distributions().get(module_name)
+    distributions = _plain_distributions(module_name) or _distributions().get(module_name)
     return importlib.metadata.version(min(distributions)) if distributions else None
 
 
-def _sole_distribution(module_name: str) -> list[str] | None:
+def _plain_distributions(module_name: str) -> list[str] | None:
     """Returns what `_distributions` has for a package where that is plain, in a twentieth of the time."""
     found = set()
     for distribution in importlib.metadata.distributions():
@@ -66,7 +67,7 @@ def _sole_distribution(module_name: str) -> list[str] | None:
             found.add(distribution.name)
         elif is_mentioned:
             return None
-    return list(found) if len(found) == 1 else None
+    return list(found)
 
 
 @functools.cache

@@ -55,6 +55,11 @@ class Results:
     def summary(self, key: str) -> Summary | None:
         return self._record(key, self.summary_path(key), Summary)
 
+    def begun_trials(self) -> set[str]:
+        """Returns the keys of all trials that may have a record, which spares a look for each of the others."""
+        folder = self.folder / "_trials"
+        return {*self._packed, *(path.name for path in (folder.iterdir() if folder.exists() else ()))}
+
     def is_done(self, key: str) -> bool:
         """Returns whether the trial has a result. Diverging is one and crashing is not, so a crash is tried again."""
         summary = self.summary(key)

@@ -5,13 +5,16 @@ compiled as it will be. Only experience is cut short: a few real steps are repea
 """
 
 import itertools
+import os
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import cast
 
 import torch
+from numba.core import event
 
 from harness.envs.task import Task
 from harness.registry.experiment import Evaluation
@@ -32,7 +35,7 @@ from harness.training.trial import new_context
 
 _MAX_CPU_SECONDS, _MAX_SECONDS = 10, 20
 """The limits on the trial's clock, which stands still for start-up and builds."""
-_UPDATES, _LEAST_SECONDS, _AMPLE_SECONDS = 6, 0.05, 0.5
+_UPDATES, _LEAST_SECONDS, _AMPLE_SECONDS = 6, 0.2, 0.5
 """A function that reads a changing value falls back at its fifth build, so six quick updates are watched."""
 _SAMPLE_STEPS, _SAMPLE_SECONDS, _SAMPLE_ACTORS = 256, 0.2, 8
 _EPISODE_STEPS = 200
@@ -56,6 +59,13 @@ class Measurement:
     """Those that the trial's record will have, such as on a function that does not compile."""
     incomplete: str = ""
     """Why it ended early, if it did."""
+    acting_seconds: float = 0
+    """The time of one step, of the policy and the environment, where that was timed apart from the updates."""
+    warm_up_steps: int = 0
+    set_up_seconds: float = 0
+    """What the trial spends off its clock, mostly on tracing its functions."""
+    build_seconds: float = 0
+    """The time of the builds that were not yet cached."""
 
 
 def dry_run(
@@ -67,6 +77,36 @@ def dry_run(
     the bytes that were asked for in vain.
     """
     torch.set_flush_denormal(True)
+    start, kernels = os.times(), _KernelTime()
+    with event.install_listener("numba:compile", kernels):
+        context, measurement = _dry_run(trial, task, allocated, on_error)
+    end = os.times()
+    own = end.user + end.system - start.user - start.system
+    builds = end.children_user + end.children_system - start.children_user - start.children_system
+    return replace(
+        measurement,
+        set_up_seconds=max(0, own - context.clock.cpu_seconds - kernels.seconds),
+        build_seconds=builds if trial.engine == "compiled" else 0,
+    )
+
+
+class _KernelTime(event.Listener):
+    """Counts the CPU time in which numba compiles, as it does only once on a machine."""
+
+    seconds, _depth = 0.0, 0
+
+    def on_start(self, event: object) -> None:
+        self.seconds -= 0 if self._depth else time.process_time()
+        self._depth += 1
+
+    def on_end(self, event: object) -> None:
+        self._depth -= 1
+        self.seconds += 0 if self._depth else time.process_time()
+
+
+def _dry_run(
+    trial: Trial, task: Task, allocated: Callable[[], int], on_error: Callable[[Exception], tuple[str, int]]
+) -> tuple[Context, Measurement]:
     context = new_context(replace(trial, device="cpu"), task.with_new_statistics())
     context.max_workers = 1 if task.second_instance else 2
     evaluator = Evaluator(context)
@@ -91,7 +131,8 @@ def dry_run(
     actors = max(run.actors, workers, 1)
     env_bytes = _IMAGE_ENV_BYTES if task.spaces.image else _ENV_BYTES
     memory += actors * env_bytes + max(0, workers - 2) * meter.second_workers_bytes
-    return Measurement(meter.seconds(), memory, actors, context.history.notes, incomplete)
+    found = meter.seconds(), memory, actors, context.history.notes, incomplete
+    return context, Measurement(*found, meter.acting_seconds(), meter.warm_up_steps)
 
 
 @contextmanager
@@ -119,30 +160,37 @@ class _Meter(Progress):
         self._allocated, self._bytes_at_turns = allocated, list[int]()
         self._first_weights = [weights.detach().clone() for weights in context.agent.parameters()]
         self._next_look, self._previous = 0.0, (0, 0.0)
-        self._warm_up_steps = 0
-        self.sampled_steps, self.sampling_seconds = 0, 0.0
+        self.warm_up_steps = 0
+        self.samples, self.sampling_seconds = list[tuple[int, float]](), 0.0
         """The real steps that rollouts were made from, and their time, which is not counted as an update's."""
         self.updates: list[tuple[int, float]] = []
-        """The steps and the seconds from each update to the next, once the weights have begun to change."""
-        self.has_finished = False
+        """The steps and the seconds from one update to a later one, once the weights have begun to change."""
+        self.has_finished, self._spent, self._learning_began = False, 0.0, 0.0
 
     def before_update(self) -> None:
         pass
 
     def reach(self, steps: int) -> None:
-        self.steps, now = steps, self._context.clock.cpu_seconds - self.sampling_seconds
+        self.steps = steps
+        if steps < self._next_report:
+            return
+        now = self._context.clock.cpu_seconds - self.sampling_seconds
         if self.updates or self._has_learned():
             self.updates.append((steps - self._previous[0], now - self._previous[1]))
+            if len(self.updates) >= _UPDATES:  # timing each of many quick updates would slow them down
+                self._next_report = steps + (steps - self.warm_up_steps) // 10
+            self._spent += now - self._previous[1]
         else:
-            self._warm_up_steps = steps
+            self.warm_up_steps, self._learning_began = steps, now + self.sampling_seconds
         self._previous = steps, now
         if len(self._bytes_at_turns) < 2:
             with self._context.clock.paused():
                 self._bytes_at_turns.append(self._allocated())
-        if self.updates:
-            spent = sum(seconds for _, seconds in self.updates)
-            if spent > (_LEAST_SECONDS if len(self.updates) >= _UPDATES else _AMPLE_SECONDS):
-                raise EndDryRun
+        if self._spent > _AMPLE_SECONDS or (len(self.updates) >= _UPDATES and self._since_learning() > _LEAST_SECONDS):
+            raise EndDryRun
+
+    def _since_learning(self) -> float:
+        return self._context.clock.cpu_seconds - self._learning_began
 
     def _has_learned(self) -> bool:
         if self.steps < self._next_look:  # a look at every step of a long warm-up would outlast that
@@ -157,18 +205,25 @@ class _Meter(Progress):
         """What was allocated in the second turn, which among workers is the second one's first."""
         return max(0, self._bytes_at_turns[1] - self._bytes_at_turns[0]) if len(self._bytes_at_turns) > 1 else 0
 
+    def acting_seconds(self) -> float:
+        """Returns the time of a step. It is 0 where steps were not timed apart, and the updates' time holds theirs."""
+        if self.samples and not self._context.native:  # a simulator may spend its time in another process
+            return max(_per_step(self.samples), self._context.task.step_seconds)
+        return _per_step(self.samples)
+
     def seconds(self) -> float | None:
         """Returns the time that the whole trial will take, if that is known."""
-        context = self._context
-        # Where steps were not timed apart, the updates' time holds theirs.
-        a_step = self.sampling_seconds / self.sampled_steps if self.sampled_steps else 0
-        if self.sampled_steps and not context.native:  # a simulator may spend its time in another process
-            a_step = max(a_step, context.task.step_seconds)
-        # The first update also makes whatever is made on first use.
-        if timed := self.updates[1:] or self.updates:
-            steps, seconds = map(sum, zip(*timed, strict=True))
-            return (self.budget - self._warm_up_steps) * seconds / max(steps, 1) + self.budget * a_step
-        return self._previous[1] + self.steps * a_step if self.has_finished else None
+        if self.updates:
+            return (self.budget - self.warm_up_steps) * _per_step(self.updates) + self.budget * self.acting_seconds()
+        return self._previous[1] + self.steps * self.acting_seconds() if self.has_finished else None
+
+
+def _per_step(timings: list[tuple[int, float]]) -> float:
+    """Leaves out the first third, in which caches are cold and things are made on first use."""
+    totals = list(itertools.accumulate(steps for steps, _ in timings))
+    later = [timing for timing, total in zip(timings, totals, strict=True) if total > totals[-1] / 3]
+    later = timings[1:] if len(later) == len(timings) > 1 else later
+    return sum(seconds for _, seconds in later) / max(1, sum(steps for steps, _ in later))
 
 
 class _DryRun(Run):
@@ -198,10 +253,9 @@ class _DryRun(Run):
             if rollout is None or meter.updates or meter.sampling_seconds < _SAMPLE_SECONDS:
                 start = context.clock.cpu_seconds
                 sample = next(samples)
-                meter.sampling_seconds += context.clock.cpu_seconds - start
-                meter.sampled_steps += played * opened
-                with context.clock.paused():
-                    rollout = self._repeated(sample, opened, horizon, actors, rollout)
+                meter.samples.append((played * opened, context.clock.cpu_seconds - start))
+                meter.sampling_seconds += meter.samples[-1][1]
+                rollout = self._repeated(sample, opened, horizon, actors, rollout)
             else:  # some buffers wait for the end of an episode
                 ends = turn % max(1, _EPISODE_STEPS // horizon) == 0
                 rollout.truncated[horizon - 1 :: horizon] = ends * (1 - rollout.terminated[horizon - 1 :: horizon])
@@ -214,11 +268,12 @@ class _DryRun(Run):
         size, played = horizon * actors, len(sample.reward) // opened
         if size == len(sample.reward):
             return sample
-        if rollout is None:
-            rollout = map_columns(lambda column: column.new_empty(size, *column.shape[1:]), sample)
-        indices = (torch.arange(actors)[:, None] % opened * played + torch.arange(horizon) % played).flatten()
-        for source, target in zip(columns(sample), columns(rollout), strict=True):
-            torch.index_select(source, 0, indices, out=target)
-        torch.maximum(rollout.terminated, rollout.truncated, out=rollout.cut)
-        rollout.cut[horizon - 1 :: horizon] = 1
+        with self._context.clock.paused():
+            if rollout is None:
+                rollout = map_columns(lambda column: column.new_empty(size, *column.shape[1:]), sample)
+            indices = (torch.arange(actors)[:, None] % opened * played + torch.arange(horizon) % played).flatten()
+            for source, target in zip(columns(sample), columns(rollout), strict=True):
+                torch.index_select(source, 0, indices, out=target)
+            torch.maximum(rollout.terminated, rollout.truncated, out=rollout.cut)
+            rollout.cut[horizon - 1 :: horizon] = 1
         return rollout

@@ -176,10 +176,10 @@ def test_seeds_and_floats_share_a_measurement_which_is_kept(started):
 
 def test_when_time_is_up_estimates_are_borrowed_or_said_to_be_guesses(started, monkeypatch):
     source = "experiment = study([MatchTheSign, 'CartPole-v1'], a=TINY)"
-    monkeypatch.setattr(forecasting, "_SECONDS_FOR_NEEDED", -1)
+    monkeypatch.setattr(forecasting, "_SECONDS_FOR_DRY_RUNS", -1)
     assert "the estimates are guesses" in forecast(source, 5000).warnings[0]
-    monkeypatch.setattr(forecasting, "_SECONDS_FOR_NEEDED", 600)
-    monkeypatch.setattr(forecasting, "_SECONDS_FOR_OTHERS", -1)
+    monkeypatch.setattr(forecasting, "_SECONDS_FOR_DRY_RUNS", 600)
+    monkeypatch.setattr(forecasting, "_FEW_KINDS", 1)
     jobs, warnings = forecast(source, 5000)
     assert (started, warnings, jobs[0].memory) == (["a on CartPole-v1, seed 0"], [], jobs[1].memory)
 
@@ -197,11 +197,10 @@ experiment = study(
     mine_longer=TINY.replace(objective=Mine(), epochs=3),
 )
 """
-    monkeypatch.setattr(forecasting, "_SECONDS_FOR_OTHERS", -1)
+    monkeypatch.setattr(forecasting, "_MOST_FOR_TIME_ALONE", 0)
     jobs, warnings = forecast(source, will_run=False)
     assert started == [f"{name} on CartPole-v1, seed 0" for name in ("a", "relu", "mine", "mine_longer")]
-    seconds = {job.title.partition(",")[0]: job.seconds for job in jobs}
-    assert (seconds["longer on CartPole-v1"], warnings) == (pytest.approx(seconds["a on CartPole-v1"]), [])
+    assert (len(jobs), warnings) == (10, [])
 
 
 @pytest.mark.parametrize(

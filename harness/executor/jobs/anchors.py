@@ -23,6 +23,7 @@ from harness.training.generators import global_generators
 
 # 1000 episodes; or where they are long, as many as fit in so many steps, and at least 10.
 _EPISODES, _STEPS, _STEPS_OF_IMAGES, _FEWEST_EPISODES = 1000, 100_000, 2500, 10
+_SECONDS_TO_SEED, _SECONDS_TO_SAMPLE = 5e-5, 1e-5
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,10 @@ class AnchorJob:
 
     @property
     def seconds(self) -> float:
-        return self.steps * self.task.step_seconds / 2
+        pace = self.task.pace
+        length = pace.episode_steps or pace.time_limit or self.steps / _FEWEST_EPISODES
+        episodes = min(_EPISODES, max(_FEWEST_EPISODES, self.steps / length))
+        return episodes * (pace.reset_seconds + _SECONDS_TO_SEED + length * (pace.step_seconds + _SECONDS_TO_SAMPLE))
 
     def log_path(self, results: Results) -> Path:
         return results.anchor_path(self.key).with_suffix(".log")

@@ -4,7 +4,7 @@ import hashlib
 import io
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -45,6 +45,8 @@ class TrialJob:
     dependencies: Dependencies
     stored_as: str | None = None
     """The key of its record, where that is not the trial's own."""
+    warm_up_steps: int = field(default=0, kw_only=True)
+    """The steps before its first update, if a dry run has found that."""
     is_anchor = False
 
     @property

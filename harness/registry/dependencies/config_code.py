@@ -18,21 +18,28 @@ class ConfigCode:
     def __init__(self, configs: Sequence[Config], home: Path) -> None:
         self._home, self._versions, self._dependencies = home, {}, {}
         self._libraries: dict[type[Config], frozenset[str]] = {}
-        for kind in {kind for config in configs for kind in classes_in(config)}:
+        # A large experiment has each config in many environments. These are held, so that no id is reused.
+        self._configs = {id(config): config for config in configs}
+        self._classes = {number: list(classes_in(config)) for number, config in self._configs.items()}
+        for kind in {kind for kinds in self._classes.values() for kind in kinds}:
             code = users_code(kind, homes=[home])
             self._libraries[kind] = code.libraries
             self._versions[kind], self._dependencies[kind] = (
                 code_version(kind, code),
                 Dependencies(home).including(code),
             )
+        self._of_configs = {number: self._gathered(config) for number, config in self._configs.items()}
 
     def versions(self, config: Config) -> dict[type[Config], str]:
-        return {kind: self._versions[kind] for kind in classes_in(config)}
+        return {kind: self._versions[kind] for kind in self._classes[id(config)]}
 
     def libraries(self, config: Config) -> frozenset[str]:
-        return frozenset().union(*(self._libraries[kind] for kind in classes_in(config)))
+        return frozenset().union(*(self._libraries[kind] for kind in self._classes[id(config)]))
 
     def dependencies(self, config: Config) -> Dependencies:
+        return self._of_configs[id(config)]
+
+    def _gathered(self, config: Config) -> Dependencies:
         texts = (value for _, value in config.leaves() if isinstance(value, str) and Path(value).suffix)
         named = Dependencies(self._home, named_paths=frozenset(existing_paths(texts, [self._home])))
         return functools.reduce(operator.or_, (self._dependencies[kind] for kind in classes_in(config)), named)

@@ -1,0 +1,48 @@
+"""How long an environment's steps, resets and episodes take under a random policy. Only estimates depend on it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+
+class Pace(NamedTuple):
+    step_seconds: float
+    physics_seconds: float
+    """The part of a step that MuJoCo takes, which is all that a native step leaves of it."""
+    reset_seconds: float
+    episode_steps: float | None
+    """It is None if no episode ended."""
+    time_limit: int | None
+
+
+class PaceMeter:
+    def __init__(self, env: Any) -> None:
+        self._times: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        self._time_limit, self._steps_at_reset = getattr(env.spec, "max_episode_steps", None), 0
+        if type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco."):
+            simulate: Callable[..., None] = env.unwrapped._step_mujoco_simulation
+            env.unwrapped._step_mujoco_simulation = self.timing("physics")(simulate)
+
+    @contextmanager
+    def timing(self, what: str) -> Iterator[None]:
+        wall, cpu = time.perf_counter(), time.thread_time()
+        yield
+        self._times[what].append((time.perf_counter() - wall, time.thread_time() - cpu))
+        if what == "reset":
+            self._steps_at_reset = len(self._times["step"])
+
+    def pace(self) -> Pace:
+        resets = len(self._times["reset"])
+        length = self._steps_at_reset / resets if resets else None
+        seconds = [self._typical(what) for what in ("step", "physics", "reset")]
+        return Pace(seconds[0], seconds[1], seconds[2], length, self._time_limit)
+
+    def _typical(self, what: str) -> float:
+        """CPU time misses a simulator in another process, and other programs swell the mean of wall time."""
+        if not (times := self._times[what]):
+            return 0.0
+        wall, cpu = zip(*times[len(times) // 5 :], strict=True)  # the first are slowed by cold caches
+        return float(max(median(wall), fmean(cpu)))
