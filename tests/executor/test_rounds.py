@@ -65,7 +65,6 @@ class Faked:
 def faked(monkeypatch):
     write(STUDY)
     monkeypatch.setattr("harness.execution.open_scheduler", scheduler := Faked())
-    monkeypatch.setattr("harness.reporter.sections.verdicts.forest", lambda *_: {})
     monkeypatch.setattr("harness.reporter.stats.statistics.RESAMPLES", 100)
     return scheduler
 
