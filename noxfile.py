@@ -120,7 +120,7 @@ def browser(session):
 
 @nox.session
 def latex(session):
-    """Compiles the tables and figures into a paper. It needs Debian's texlive-latex-base, lmodern and poppler-utils."""
+    """Compiles the tables and figures into a paper. It needs pdflatex with booktabs and lmodern, and pdffonts."""
     session.run("pytest", "-q", "tests/latex", *session.posargs)
 
 

@@ -10,7 +10,8 @@ from stored import CRASHED, store
 from harness import load_results
 from harness.reporter.report import write_report
 
-PUBLISHED = Path(__file__).parents[2] / "results/published"
+ROOT = Path(__file__).parents[2]
+PUBLISHED = ROOT / "results/published"
 ODD = ["=1+1", "<b>x</b>", "*a|b*", r"50% $\beta_1$ & {x}", "_hidden", "[x] λ=0.9 ~^# é--", "two\n\nlines"]
 # ICML's page, with columns of 3.25 inches.
 PREAMBLE = r"""\documentclass[twocolumn]{article}
@@ -58,3 +59,13 @@ def test_every_table_of_a_report_compiles_whatever_the_names(envs):
     assert {"table.tex", "raw-scores.tex", "verdicts.tex"} < {*tables}
     _, text = compiled(*(rf"\noindent\input{{results/study/{name}}}\clearpage" for name in tables))
     assert r"50% $\beta" in text
+
+
+def test_the_manuals_example_compiles():
+    Path("results").mkdir()
+    Path("results/published").symlink_to(PUBLISHED)
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/figures.md").read_text(), re.S)
+    exec("".join(source for language, source in blocks if language == "python"), {})
+    log, text = compiled("Text.", dict(blocks)["latex"])
+    assert "Overfull" not in log
+    assert "Hopper" in text

@@ -29,8 +29,9 @@ def test_its_tables_are_rebuilt_from_its_pack(name):
 
 
 def test_they_stay_under_15_megabytes():
-    kept = ("*.xz", "*.json", "*.csv", "table.*", "curves.png", "verdicts.png", "robustness.png", "measured-*.png")
-    assert sum(path.stat().st_size for pattern in kept for path in PUBLISHED.glob(f"[!_]*/{pattern}")) < 15e6
+    kept = [path for pattern in ("xz", "json", "csv", "md", "tex") for path in PUBLISHED.glob(f"[!_]*/*.{pattern}")]
+    shown = re.findall(r"^!/(.*\.png)$", (ROOT / ".gitignore").read_text(), re.M)
+    assert sum(path.stat().st_size for path in [*kept, *(path for one in shown for path in ROOT.glob(one))]) < 15e6
 
 
 def test_the_manual_quotes_only_intervals_that_were_published():

@@ -211,13 +211,13 @@ class Canvas:
         extra = [*axes.child_axes, *axes.texts]
         outer, inner = axes.get_tightbbox(bbox_extra_artists=extra, for_layout_only=True) or axes.bbox, axes.bbox
         # Text is a little wider at some resolutions than at others.
-        return (outer.extents - inner.extents) * (-1.03, -1, 1.03, 1) / self.figure.dpi
+        return np.subtract(outer.extents, inner.extents) * (-1.03, -1, 1.03, 1) / self.figure.dpi
 
     def _legend(self, entries: list[tuple[Artist, str]], columns: int) -> Legend:
         return self.figure.legend(*zip(*entries, strict=True), loc="upper center", ncols=columns, **_LEGEND)
 
     def _size(self, artist: Artist) -> Any:
-        return artist.get_window_extent().size / self.figure.dpi
+        return np.divide(artist.get_window_extent().size, self.figure.dpi)
 
     def _legend_columns(self, labels: list[str]) -> int:
         """Returns the fewest columns that give the fewest rows which fit the width."""

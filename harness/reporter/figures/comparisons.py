@@ -1,6 +1,7 @@
 """Figures of final scores: their intervals, their differences from the baseline's, and their profiles."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -57,7 +58,7 @@ def differences(findings: Findings, view: View) -> Figure:
         columns = ["difference", "difference_low", "difference_high", "verdict"]
         for row, (variant, *interval, verdict) in enumerate(rows[columns].itertuples()):
             _draw_interval(axes, row, *interval, color=view.color(variant), is_hollow=verdict == OPEN)
-            look = {
+            look: dict[str, Any] = {
                 "color": "0.45" if verdict == OPEN else "0",
                 "weight": "bold" if verdict in (BETTER, WORSE) else None,
             }

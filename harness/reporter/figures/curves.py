@@ -176,7 +176,7 @@ def _draw_means(axes: Axes, rows: pd.DataFrame, column: str, styles: dict[str, d
     has_bands = len(styles) <= MAX_BANDS and bool(means["sem"].notna().any())
     for variant in filter(lines.__contains__, styles):
         (step, mean, error), style = points[lines[variant]].T, styles[variant]
-        width = {"linewidth": 0.8} if len(styles) > 6 else {}
+        width: dict[str, Any] = {"linewidth": 0.8} if len(styles) > 6 else {}
         axes.plot(step, mean, marker="o" if len(step) < 3 else None, **style | width)
         if has_bands:
             alpha = min(0.2, 0.4 / math.sqrt(2 * len(styles)))

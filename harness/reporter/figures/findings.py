@@ -26,7 +26,8 @@ class Findings:
     @property
     def names(self) -> list[str]:
         """All that a label can be given to."""
-        manifest, methods = self.runs.manifest, self.rows["speed-up"]["method"] if "speed-up" in self.rows else []
+        manifest = self.runs.manifest
+        methods = list(self.rows["speed-up"]["method"]) if "speed-up" in self.rows else []
         paths = self.hyperparameters.paths
         return list(dict.fromkeys([*manifest.variants, *(env.name for env in manifest.envs), *paths, *methods]))
 

@@ -59,7 +59,7 @@ def sensitivity(findings: Findings, view: View, x: str | None, kind: str | None,
 def _cells(findings: Findings, places: dict[str, tuple[Any, ...]], env: str | None) -> Cells:
     if env is None:
         table = findings.scores.table[["mean", "mean_low", "mean_high"]]
-        return {place: tuple(table.loc[variant]) for variant, place in places.items()}
+        return {places[one]: (mean, low, high) for one, mean, low, high in table.loc[list(places)].itertuples()}
     runs = findings.scores.runs.dropna(subset="normalized")
     scores = {variant: own.to_numpy() for variant, own in runs[runs["env"] == env].groupby("variant")["normalized"]}
     if not scores.keys() & places:
@@ -81,7 +81,10 @@ def _heat_map(view: View, paths: list[str], by_env: dict[str | None, Cells]) -> 
             mesh = axes.pcolormesh(range(len(xs)), range(len(ys)), own, cmap=colors, norm=scale, ec="white", lw=0.5)
             for (row, column), mean in np.ndenumerate(own) if len(xs) <= _MAX_WRITTEN_CELLS else ():
                 is_best = mean == np.nanmax([one for (at, _), one in zip(facets, means, strict=True) if at == env])
-                look = {"color": "white" if scale(mean) < 0.55 else "black", "weight": "bold" if is_best else None}
+                look: dict[str, Any] = {
+                    "color": "white" if scale(mean) < 0.55 else "black",
+                    "weight": "bold" if is_best else None,
+                }
                 axes.text(column, row, decimal(mean).replace("-", "\N{MINUS SIGN}"), ha="center", va="center", **look)
             _name_ticks(drawing, axes, xs)
             axes.set_yticks(range(len(ys)), [drawing.text(value_text(y), 1.2) for y in ys])

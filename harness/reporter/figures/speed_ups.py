@@ -38,8 +38,8 @@ def speed_ups(findings: Findings, view: View) -> Figure:
                     axes.vlines(places, low, high, style["color"], linewidth=0.7)
                     drawing.add_to_legend(line, kind + ", with 95% interval" * bool(low.notna().any()))
             axes.set(title=drawing.text(str(method)), xscale="log", yscale="log")
-        ends = rows.filter(regex="^(measured|projected)").to_numpy(float)
-        ends = np.append(ends[np.isfinite(ends) & (ends > 0)], workers)
+        values = rows.filter(regex="^(measured|projected)").to_numpy(float)
+        ends = np.append(values[np.isfinite(values) & (values > 0)], workers)
         powers = 2.0 ** np.arange(np.ceil(np.log2(ends.min() / 1.15)), np.log2(ends.max() * 1.15))
         for axes in drawing.panels:
             axes.minorticks_off()

@@ -44,7 +44,9 @@ def raw_table(scores: Scores) -> Table:
 
 def raw_means(scores: Scores) -> pd.DataFrame:
     """Returns the `mean`, the sample's standard deviation `sd` and the `runs` of each variant in each environment."""
-    found = scores.runs.groupby(["variant", "env"])["score"].agg(mean="mean", sd="std", runs="count")
+    found = scores.runs.groupby(["variant", "env"]).agg(
+        mean=("score", "mean"), sd=("score", "std"), runs=("score", "count")
+    )
     found = found.reindex(pd.MultiIndex.from_product([scores.table.index, scores.anchors.index]))
     return found.fillna({"runs": 0}).astype({"runs": int}).reset_index()
 
