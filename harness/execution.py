@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from harness.executor.scheduler import Scheduler
 from harness.executor.work import Work
 from harness.process.locks import file_lock
 from harness.registry.errors import InputError
+from harness.reporter.figures.files import load_matplotlib
 from harness.reporter.history import with_borrowed_anchors, with_earlier_reports
 from harness.reporter.report import Report, write_report
 from harness.rounds import Rounds
@@ -55,6 +57,8 @@ def execute(
     output.remark(f"{name}: {len(trials)} trials to run, {len(work.wanted.trials) - len(trials)} already done.")
     with ExitStack() as stack:
         mirror = stack.enter_context(Mirror(results, [name], more_to_come=bool(missing))) if mlflow else None
+        if missing:  # so there will be figures to draw
+            stack.enter_context(ThreadPoolExecutor(1)).submit(load_matplotlib)
         if rounds:
             crashes, work = _run_rounds(rounds, Context.capture(plan.file), results, jobs, cluster), rounds.work()
         else:

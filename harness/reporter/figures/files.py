@@ -43,6 +43,12 @@ def write_figures(findings: Findings, folder: Path) -> list[str]:
     return names
 
 
+def load_matplotlib() -> None:
+    """Imports what drawing needs ahead of its use, which takes half a second."""
+    for module in (f"{__package__}.canvas", "matplotlib.style", "matplotlib.backends.backend_pdf"):
+        importlib.import_module(module)
+
+
 def about_fonts(findings: Findings) -> list[str]:
     """Returns a warning if no font on this machine has the letters of some name."""
     return [*filter(None, [_fonts(findings)[1]])]
