@@ -16,7 +16,8 @@ from harness.process.locks import file_lock
 from harness.registry.fingerprint import digest
 from harness.registry.settings import cache_folder, find_compiler
 
-_TUNING = ["-march=native", "-mprefer-vector-width=512"] if platform.machine() == "x86_64" else ["-mcpu=native"]
+_IS_X86 = platform.machine() in ("x86_64", "amd64")
+_TUNING = ["-march=native", "-mprefer-vector-width=512"] if _IS_X86 else ["-mcpu=native"]
 # No -ffast-math: a NaN has to survive for divergence to show. Integers wrap around, as torch's do.
 _ARITHMETIC = ["-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", "-fwrapv"]
 _FLAGS = ["-std=c++17", "-O2", "-fopenmp-simd", *_ARITHMETIC, *_TUNING]
@@ -33,8 +34,22 @@ def _toolchain(compiler: str) -> list[str]:
     return sorted(_compile(compiler, "", "-dM", "-E").splitlines())
 
 
+@functools.cache
+def _refused_flags(compiler: str) -> list[str]:
+    """A compiler that cannot tell what the CPU is, as some for ARM cannot, builds for any of its kind."""
+    try:
+        _run(compiler, "", *_TUNING, "-E")
+    except UncompilableError:
+        return _TUNING
+    return []
+
+
 def _compile(compiler: str, source: str, *options: str) -> str:
-    command = [compiler, *_FLAGS, *options, "-x", "c++", "-"]
+    return _run(compiler, source, *(flag for flag in _FLAGS if flag not in _refused_flags(compiler)), *options)
+
+
+def _run(compiler: str, source: str, *options: str) -> str:
+    command = [compiler, *options, "-x", "c++", "-"]
     english = os.environ | {"LC_ALL": "C"}
     done = subprocess.run(command, input=source, capture_output=True, text=True, check=False, env=english)
     if not done.returncode:

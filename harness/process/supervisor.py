@@ -1,7 +1,8 @@
 """Runs someone else's program so that none of its processes outlives the caller, even one that leaves its group.
 
 The supervisor is a process between the two. Linux hands it the program's orphans, and it ends them all once the
-program has ended, or once the caller has closed a pipe, which dying does too.
+program has ended, or once the caller has closed a pipe, which dying does too. Other systems hand orphans
+to no one, so there it notes the program's descendants as they appear.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import select
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import psutil
@@ -29,18 +30,20 @@ def supervised(command: Sequence[str], **options: Any) -> Iterator["subprocess.P
 
 
 def _supervise(group: int, command: list[str]) -> int:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopts_orphans = sys.platform == "linux" and ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     try:
         program = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=group)
     except OSError as error:
         print(f"Cannot start {command[0]}: {error.strerror}", file=sys.stderr)
         return 127
     signal.signal(signal.SIGABRT, lambda number, frame: program.send_signal(number))
-    while program.poll() is None and not select.select([sys.stdin], [], [], 0.05)[0]:
-        pass
+    seen: set[psutil.Process] = set()
+    while program.poll() is None and not select.select([sys.stdin], [], [], 0.05 if adopts_orphans else 0.25)[0]:
+        if not adopts_orphans:
+            seen = _with_descendants({psutil.Process(), *seen}) - {psutil.Process()}
     program.kill()
     status = program.wait()
+    _kill(_with_descendants(seen))
     while end_descendants():
         with contextlib.suppress(ChildProcessError):
             os.wait()
@@ -49,10 +52,24 @@ def _supervise(group: int, command: list[str]) -> int:
 
 def end_descendants() -> bool:
     """Kills all that this process has started, and returns whether there was anything."""
-    for process in (descendants := psutil.Process().children(recursive=True)):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
+    _kill(descendants := psutil.Process().children(recursive=True))
     return bool(descendants)
+
+
+def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:
+    """Returns those that are still there, and all that they have started."""
+    found: set[psutil.Process] = set()
+    for process in sorted(processes, key=lambda one: one.pid):
+        if process not in found:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found |= {process, *process.children(recursive=True)}
+    return found
+
+
+def _kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):  # which it also raises if the id has been used again
+            process.kill()
 
 
 if __name__ == "__main__":

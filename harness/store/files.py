@@ -1,5 +1,6 @@
 """Writing files so that either the old one or the whole of the new one is there, whenever the power goes."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -44,6 +45,9 @@ def _sync(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network and Windows file systems sync only files
+            raise
     finally:
         os.close(descriptor)
 

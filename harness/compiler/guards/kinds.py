@@ -25,6 +25,7 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from harness.compiler.builds import build
+from harness.compiler.ir import UncompilableError
 from harness.registry.config import Config
 
 MISSING = object()
@@ -46,7 +47,10 @@ _FROM_TORCH = (
 def _library() -> ctypes.PyDLL:
     library = ctypes.PyDLL(build(Path(__file__).with_name("guards.h").read_text())._name)
     libtorch = ctypes.CDLL(torch._C.__file__)
-    functions = [*(ctypes.pythonapi[name] for name in _FROM_PYTHON), *(libtorch[name] for name in _FROM_TORCH)]
+    try:
+        functions = [*(ctypes.pythonapi[name] for name in _FROM_PYTHON), *(libtorch[name] for name in _FROM_TORCH)]
+    except AttributeError as error:
+        raise UncompilableError(f"this build of Python or torch lacks a function that guards call ({error})") from None
     addresses = [ctypes.cast(function, ctypes.c_void_p) for function in functions]
     imports: list[Any] = [*addresses, object.__basicsize__, int(sys.version_info < (3, 12))]
     (ctypes.c_void_p * len(imports)).in_dll(library, "imports")[:] = imports

@@ -14,6 +14,7 @@ from harness.executor.local.machine import available_cores
 from harness.registry.settings import find_compiler
 
 _PACKAGES = ("rl-harness", "torch", "numpy", "numba", "gymnasium", "mujoco")
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 @functools.cache
@@ -51,6 +52,14 @@ def _compiler() -> str | None:
 
 
 def _cpu() -> str:
-    info = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
-    return str(names[0]) if names else platform.processor()
+    if platform.system() == "Darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or platform.machine()
+    return name_of_cpu(_CPU_INFO.read_text() if _CPU_INFO.exists() else "")
+
+
+def name_of_cpu(info: str) -> str:
+    """Returns its name from Linux's /proc/cpuinfo, where an ARM core has only its maker's number and its own."""
+    fields = dict(re.findall(r"^(model name|CPU implementer|CPU part)\s*: (.*)", info, re.M))
+    numbers = [f"{name.removeprefix('CPU ')} {value}" for name, value in fields.items()]
+    return str(fields.get("model name") or ", ".join([platform.machine(), *numbers]))

@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import multiprocessing
 import os
+import platform
 import resource
 import sys
 import threading
@@ -129,7 +130,10 @@ def stop() -> None:
 
 def _variables() -> dict[str, str]:
     # A fixed hash seed, or the order of a set of strings in a user's environment would differ between runs.
-    return {**os.environ, **_ONE_THREAD, "PYTHONHASHSEED": "0"}
+    variables = {**os.environ, **_ONE_THREAD, "PYTHONHASHSEED": "0"}
+    if platform.system() == "Darwin":  # which otherwise aborts a fork that is the first to use one of its frameworks
+        variables.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
+    return variables
 
 
 def _cores() -> set[int]:
