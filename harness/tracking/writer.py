@@ -15,7 +15,7 @@ from harness.registry.fingerprint import digest
 from harness.store.records import Candidate, Entry, Manifest, StudyRecord, Summary
 from harness.store.results import Results
 from harness.tracking.contents import Times, early_scores, parameters, points, report_scores
-from harness.tracking.database import create_if_missing
+from harness.tracking.database import create_if_missing, insert_points
 from harness.tracking.experiments import open_experiment, version_of
 from harness.tracking.runs import MAX_VALUE_LENGTH, TIMESTAMPS, NewRun, Runs
 from harness.tracking.settings import own_database, own_folder, tracking_uri, users_uri
@@ -99,6 +99,10 @@ class Writer:
             own = list(points(summary, manifest))
             timestamps = times.milliseconds([step for _, step, _ in own])
             metrics = [Metric(name, value, at, step) for (name, step, value), at in zip(own, timestamps, strict=True)]
+            latest = {one.key: one for one in sorted(metrics, key=lambda one: one.step)}
+            if (uri := tracking_uri(self._results)).startswith("sqlite:") and len(latest) < len(metrics):
+                insert_points(uri, run_id, [one for one in metrics if one is not latest[one.key]])
+                metrics = list(latest.values())
             self._client.log_batch(run_id, metrics, params)
 
         started = int(1000 * (summary.started or summary.ended - (summary.seconds or 0)))
