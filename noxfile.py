@@ -1,5 +1,6 @@
 """The project's checks. Most run in the one environment that `./run` makes, so that torch is installed once."""
 
+import os
 import re
 import shutil
 import site
@@ -122,6 +123,24 @@ def browser(session):
 def latex(session):
     """Compiles the tables and figures into a paper. It needs pdflatex with booktabs and lmodern, and pdffonts."""
     session.run("pytest", "-q", "tests/latex", *session.posargs)
+
+
+@nox.session
+def clang(session):
+    """The compiler's tests, built by `clang++`, or by the compiler that CLANG names."""
+    if not (compiler := shutil.which(os.environ.get("CLANG", "clang++"))):
+        session.error("There is no clang++. On Debian: apt-get install clang")
+    whole = ["-n", "auto", "tests/compiler", "tests/training/test_compiled_trials.py"]
+    session.run("pytest", "-q", *(session.posargs or whole), env={"CXX": compiler})
+
+
+@nox.session
+def slurm(session):
+    """The recipe in docs/cluster.md, on a Slurm that it starts on loopback. It needs Slurm and munge, and root."""
+    with tempfile.TemporaryDirectory() as extra:
+        session.run("pip", "install", "--quiet", "--no-deps", "--target", extra, "dask-jobqueue==0.9.0")
+        path = os.pathsep.join(filter(None, [extra, os.environ.get("PYTHONPATH")]))
+        session.run("pytest", "-q", "tests/slurm", *session.posargs, env={"PYTHONPATH": path})
 
 
 @nox.session

@@ -1,28 +1,38 @@
 """A real Dask scheduler and workers, on loopback, each in a folder of its own."""
 
+import itertools
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
-from contextlib import closing
+import threading
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
 from dask import config
-from distributed import LocalCluster
+from distributed import LocalCluster, Status
 from studies import records, survivors, wait_for, write
 from support import TINY_PPO, task_of
 
 from harness import Clip, Evaluation
-from harness.executor.dask import remote_job
+from harness.executor.dask import cluster, remote_job
 from harness.executor.dask.connection import ClusterConnection
+from harness.executor.jobs.context import Context
 from harness.executor.jobs.provenance import provenance
 from harness.executor.jobs.trials import TrialJob
+from harness.executor.local.machine import allow_open_files
+from harness.executor.local.runner import Message
 from harness.registry.errors import InputError
 from harness.registry.trial import Trial
+from harness.store.files import WriteError
+from harness.store.results import Results, save
 
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 STUDY = """
@@ -110,8 +120,8 @@ def seven_workers(monkeypatch):
     # The client's own refresh, which has a list of five workers at most, comes between any two steps of ours.
     with (
         config.set({"distributed.client.scheduler-info-interval": "1ms"}),
-        LocalCluster(n_workers=7, threads_per_worker=1, **places, **options) as cluster,
-        closing(ClusterConnection(cluster.scheduler_address, 1, (remarks := []).append)) as connection,
+        LocalCluster(n_workers=7, threads_per_worker=1, **places, **options) as local,
+        closing(ClusterConnection(local.scheduler_address, 1, (remarks := []).append)) as connection,
     ):
         yield connection, remarks
 
@@ -173,6 +183,89 @@ def test_a_build_of_torch_is_not_another_version(monkeypatch, package, here, the
         return remote_job.worker_info([]).versions
 
     assert (versions(here) == versions(there)) == is_same
+
+
+@dataclass(frozen=True)
+class Chore:
+    """A job that the stand-in for a worker's side, below, does at once."""
+
+    key: str
+    seconds = cores = memory = steps = 1
+    is_anchor, task = False, SimpleNamespace(identity={"versions": {}})
+
+    def log_path(self, results):
+        return results.folder / f"{self.key}.log"
+
+    def outputs(self, results):
+        return [results.folder / self.key]
+
+    def is_done(self, results):
+        return self.outputs(results)[0].exists()
+
+    own_folder = checkpoint_path = conclude = lambda self, *arguments: None
+
+
+@pytest.fixture
+def chores(monkeypatch):
+    """It gives a function that runs so many on a worker of four threads, and the remarks that are made."""
+    result, remarks = remote_job.JobResult([b"done"], b"", Message("ended", ""), {}), []
+    monkeypatch.setattr(cluster, "run_remote_job", lambda remote: result)
+    with cluster.Cluster(Context.capture(None), Results("results"), "local", 4, remarks.append) as scheduler:
+        yield lambda count: scheduler.run(Chore(str(number)) for number in range(count)), remarks
+
+
+def test_a_slow_write_holds_up_no_other_job_and_a_failed_one_stops_the_command(chores, monkeypatch):
+    may_go_on, done = threading.Event(), []
+
+    def slow_and_then_full(path, content):
+        if path.name == "0":
+            assert may_go_on.wait(120)
+            raise WriteError("The disk is full.")
+        save(path, content)
+
+    def follow():
+        for event in chores[0](12):
+            done.extend([event.job.key] * (event.kind == "done"))
+            if len(done) == 11:
+                may_go_on.set()
+
+    monkeypatch.setattr(cluster, "save", slow_and_then_full)
+    with pytest.raises(WriteError, match="The disk is full"):
+        follow()
+    assert sorted(map(int, done)) == list(range(1, 12))
+
+
+def test_no_more_jobs_run_than_their_locks_can_be_held_for(chores, monkeypatch):
+    monkeypatch.setattr(cluster, "allow_open_files", lambda count: count < cluster._SPARE_FILES + 2)
+    running = itertools.accumulate(1 if event.kind == "progress" else -1 for event in chores[0](6))
+    assert (max(running), len(chores[1])) == (2, 1)
+    assert chores[1][0].startswith("Only 2 trials can run at a time")
+
+
+def test_the_limit_on_open_files_is_raised_as_far_as_it_may_be(monkeypatch):
+    limits = [1024, 1500]
+
+    def set_limit(kind, wanted):
+        if wanted[0] > wanted[1]:
+            raise ValueError("current limit exceeds maximum limit")
+        limits[:] = wanted
+
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: tuple(limits))
+    monkeypatch.setattr(resource, "setrlimit", set_limit)
+    found = [(allow_open_files(count), limits[0]) for count in (1000, 1200, 1501)]
+    assert found == [(True, 1024), (True, 1200), (False, 1200)]
+
+
+def test_a_trial_that_dies_just_before_its_worker_closes_is_lost_and_has_not_crashed(monkeypatch, tmp_path):
+    worker = SimpleNamespace(local_directory=tmp_path, status=Status.running, name="w")
+    remote = remote_job.RemoteJob("", "", Context.capture(None), {}, b"", Path("log"), [Path("out")], *[None] * 3, 1)
+    monkeypatch.setattr(remote_job, "get_worker", lambda: worker)
+    monkeypatch.setattr(remote_job, "_runner", lambda: nullcontext(SimpleNamespace(start=lambda *arguments: None)))
+    monkeypatch.setattr(remote_job, "_relay", lambda *arguments: Message("ended", "it was ended by SIGTERM"))
+    for status, kind in ((Status.running, "ended"), (Status.closing, "lost")):
+        clock = SimpleNamespace(sleep=lambda seconds, status=status: setattr(worker, "status", status))
+        monkeypatch.setattr(remote_job, "time", clock)
+        assert remote_job.run_remote_job(remote).ending.kind == kind
 
 
 def test_a_scheduler_that_is_not_there_is_named(harness, monkeypatch):

@@ -1,6 +1,8 @@
 """A cluster's worker's side of a job: it runs in a scratch folder, in a process of its own, and its files go back."""
 
 import itertools
+import math
+import os
 import tempfile
 import threading
 import time
@@ -21,7 +23,7 @@ from harness.registry.settings import find_compiler
 from harness.store.results import Results, save
 
 LARGEST_CHECKPOINT = 256_000_000
-_LOG_BYTES, _POLL_SECONDS, _IDLE_SECONDS = 1_000_000, 1, 3
+_LOG_BYTES, _POLL_SECONDS, _IDLE_SECONDS, _SECONDS_TO_SEE_AN_END = 1_000_000, 1, 3, 2
 
 _idle_runners: dict[object, Runner] = {}
 _checkpoints: dict[str, Path] = {}
@@ -39,7 +41,9 @@ class RemoteJob(NamedTuple):
     outputs: list[Path]
     checkpoint_path: Path | None
     checkpoint: bytes | None
-    own_folder: Path | None = None
+    own_folder: Path | None
+    progress_seconds: float
+    """The time between two reports of its progress."""
 
 
 class JobResult(NamedTuple):
@@ -84,6 +88,10 @@ def run_remote_job(remote: RemoteJob) -> JobResult:
         finally:
             del _checkpoints[remote.name]
         outputs = [results.folder / path for path in remote.outputs]
+        if ending.kind == "ended" and not outputs[-1].exists():
+            # At its time limit a batch job's processes all get SIGTERM, and the trial may be the first to die of it.
+            time.sleep(_SECONDS_TO_SEE_AN_END)
+            ending = Message("lost", f"the worker {worker.name} is closing") if _is_closing(worker) else ending
         log = log_path.read_bytes()[-_LOG_BYTES:] if log_path.exists() else b""
         files, left = _files_in(results.folder / remote.own_folder) if remote.own_folder else ({}, [])
         log += "".join(f"{path} was too large to bring back from the worker.\n" for path in left).encode()
@@ -103,8 +111,8 @@ def checkpoint_of(name: str) -> bytes:
 
 def _relay(runner: Runner, worker: Worker, remote: RemoteJob, checkpoint: Path) -> Message:
     """Passes messages on until the job ends, or until the command that asked for it has gone."""
-    task, told, saved = worker.state.tasks[worker.get_current_task()], 0.0, _version(checkpoint)
-    while task.state != "cancelled" and worker.status not in (Status.closing, Status.closed):
+    task, told, saved = worker.state.tasks[worker.get_current_task()], -math.inf, _version(checkpoint)
+    while task.state != "cancelled" and not _is_closing(worker):
         if (version := _version(checkpoint)) not in (None, saved):
             saved = version
             worker.log_event(remote.topic, (remote.name, "saved", checkpoint.stat().st_size))
@@ -117,11 +125,15 @@ def _relay(runner: Runner, worker: Worker, remote: RemoteJob, checkpoint: Path) 
                 return Message(
                     "lost", f"the worker {worker.name} has no room ({value.rpartition(': ')[2].rstrip('.')})"
                 )
-            if kind != "progress" or time.monotonic() > told + _POLL_SECONDS:
+            if kind != "progress" or time.monotonic() > told + remote.progress_seconds:
                 told = time.monotonic()
                 worker.log_event(remote.topic, (remote.name, kind, value))
     runner.stop()
     return Message("lost", "it was cancelled")
+
+
+def _is_closing(worker: Worker) -> bool:
+    return worker.status in (Status.closing, Status.closed)
 
 
 def _version(path: Path) -> int | None:
@@ -136,6 +148,9 @@ def _runner() -> Iterator[Runner]:
     try:
         _, runner = _idle_runners.popitem()
     except KeyError:
+        # Dask's nanny sets it for the worker, whose malloc has read it by now. It would have a trial give each large
+        # tensor's memory back to the system, and fault it in again at the next update.
+        os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
         runner = Runner()
     try:
         yield runner

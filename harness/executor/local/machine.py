@@ -1,5 +1,6 @@
 """What this machine has for trials, with a container's or a batch job's limits taken into account."""
 
+import resource
 from pathlib import Path
 
 import joblib
@@ -29,6 +30,20 @@ def _group_limits() -> list[int]:
             files = _GROUPS / folder / "memory.max", _GROUPS / "memory" / folder / "memory.limit_in_bytes"
             limits += [file.read_text().strip() for file in files if file.is_file()]
     return [int(limit) for limit in limits if limit.isdigit()]
+
+
+def allow_open_files(count: int) -> bool:
+    """Raises this process's limit if that is below the count, as the usual 1,024 may be. Returns whether it could."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or count <= soft:
+        return True
+    for wanted in (2 * count, count):
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        except (ValueError, OSError):
+            continue
+        return True
+    return False
 
 
 def gigabytes(size: float) -> str:
