@@ -144,7 +144,7 @@ class A2C(Algorithm, GradientMethod):
     def train(self, agent: Critics, run: Run) -> None:
         optimizer = self.make_optimizer(agent.parameters(), self.learning_rate, self.max_grad_norm)
         average, scaler = TargetModel(agent), RewardScaler(self.gamma, self.actors if self.horizon else 1)
-        run.keep(optimizer, average, scaler)
+        run.keep(optimizer, average, scaler, gradient_norm := torch.zeros(()))
         step_on_episodes = GradientAccumulator(run, optimizer, lambda batch: self.losses(agent, average.network, batch))
 
         def update(rollout: Rollout) -> Tensor:
@@ -161,7 +161,7 @@ class A2C(Algorithm, GradientMethod):
                 average.polyak_update(1 - self.trust_region.decay)
             if self.normalize_observations:
                 agent.observe(rollout.observation)
-            return norm
+            return gradient_norm.copy_(norm)
 
         if self.horizon:
             rollouts = run.rollouts(agent.sampling(), self.horizon, self.actors, processes=self.processes)

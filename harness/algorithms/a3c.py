@@ -60,7 +60,7 @@ class A3C(Asynchronous):
     def work(self, worker: Worker, replica: Replica) -> Iterator[None]:
         """Runs the loop of one worker, and yields after each update."""
         local, scaler = replica.network, RewardScaler(self.gamma, 1)
-        worker.keep(scaler)
+        worker.keep(scaler, gradient_norm := torch.zeros(()))
         step_on_episode = GradientAccumulator(worker, replica, lambda batch: self.losses(local, batch))
 
         def update(rollout: Rollout) -> Tensor:
@@ -71,7 +71,7 @@ class A3C(Asynchronous):
             norm = replica.minimize(self.losses(local, batch).sum()) if self.t_max else step_on_episode(batch)
             if self.normalize_observations:
                 local.observe(rollout.observation)
-            return norm
+            return gradient_norm.copy_(norm)
 
         if self.t_max:
             rollouts, update = worker.rollouts(local.sampling(), self.t_max), worker.compile(update)

@@ -148,11 +148,12 @@ class PPO(Algorithm, GradientMethod):
     def train(self, agent: ActorCritic, run: Run) -> None:
         optimizer = self.make_optimizer(agent.parameters(), self.learning_rate, self.max_grad_norm)
         scaler, rng = RewardScaler(self.gamma, self.actors), run.rng("minibatches")
-        now = run.keep(optimizer, scaler, rng, objective=self.objective, rate=self.learning_rate)
+        norm = torch.zeros(())  # a compiled function fills a tensor sooner than it makes one
+        now = run.keep(optimizer, scaler, rng, norm, objective=self.objective, rate=self.learning_rate)
 
         @run.compile
         def update(ppo: PPO, minibatch: Batch) -> Tensor:
-            return optimizer.minimize(ppo.loss(agent, minibatch))
+            return norm.copy_(optimizer.minimize(ppo.loss(agent, minibatch)))
 
         evaluation_mode = agent.compiled_evaluation(run, self.horizon * self.actors)
         for rollout in run.rollouts(agent.sampling(), self.horizon, self.actors):
@@ -165,11 +166,11 @@ class PPO(Algorithm, GradientMethod):
             with evaluation_mode():  # in which the old policy acted
                 batch = self.prepare(agent, rollout, scaler)
             shuffled = minibatches(batch, self._batch_size, self.epochs, rng, span=self.lstm.span if self.lstm else 1)
-            norms = [update(ppo, minibatch) for minibatch in shuffled]
+            norms = [update(ppo, minibatch).item() for minibatch in shuffled]
 
             with evaluation_mode():
                 diagnostics = ppo.diagnostics(agent, batch)
-            run.log(**diagnostics, gradient_norm=torch.stack(norms).mean())
+            run.log(**diagnostics, gradient_norm=sum(norms) / len(norms))
             # A config holds finite numbers only, and a run that has diverged is to end as such, not as a crash.
             kl = torch.as_tensor(diagnostics["kl"]).nan_to_num(nan=1e30, posinf=1e30)
             now.objective = now.objective.adapt(float(kl))

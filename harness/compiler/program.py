@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from harness.compiler.arguments import Arguments, Hyperparameters
 from harness.compiler.compilation import OTHER_RESULT, Compilation, inputs_of
 from harness.compiler.guards.hooked_weights import with_lasting_weights
-from harness.compiler.guards.kinds import TensorGuard
+from harness.compiler.guards.kinds import STALE, EntryPoint, GuardedCall, TensorGuard
 from harness.compiler.guards.reads import Reads
 from harness.compiler.ir import UncompilableError
 from harness.compiler.lines import first_line, traced
@@ -57,8 +57,8 @@ class _Binding(NamedTuple):
 
     given: tuple[Any, ...]
     build: _Build
-    may_have_changed: Callable[[], int]
-    run: Callable[[], Any]
+    call: GuardedCall
+    results: Callable[[], Any]
 
 
 class Program:
@@ -91,11 +91,13 @@ class Program:
             return self._function(*args, **kwargs)
         given = (*args, _KEYWORDS, *kwargs, *kwargs.values()) if kwargs else args
         if self._binding:
-            bound, build, may_have_changed, run = self._binding
+            bound, build, guarded, results = self._binding
             is_bound = build.calls_to_recheck and len(given) == len(bound) and all(map(operator.is_, given, bound))
-            if is_bound and not may_have_changed():
+            if is_bound and (status := guarded.run()) != STALE:
                 build.calls_to_recheck -= 1
-                return run()
+                if status:
+                    raise self.error(status)
+                return results()
             self._binding = None
         call = None
         if not self._is_eager:
@@ -110,19 +112,17 @@ class Program:
         """Whether the function has been found not to compile, so that every later call is eager."""
         return self._is_eager
 
-    def entry_point(self) -> tuple[int, int] | None:
-        """The addresses of `int run(char **blocks)` and of `blocks`, with which native code repeats the latest call.
+    def entry_point(self) -> EntryPoint | None:
+        """The addresses with which native code repeats the latest call, until the next ordinary one.
 
-        This counts as one call. It gives None if the next call has to be an ordinary one: there is no build yet, a
-        guard may have failed, or a recheck is due. If `run` returns a status other than 0, raise `error(status)`.
+        This counts as one call. It gives None if there is no build yet or a recheck is due. Then, and after the status
+        `STALE`, make an ordinary call. After any other status but 0, raise `error(status)`.
         """
-        if not self._binding:
+        binding = self._binding
+        if not (binding and binding.build.calls_to_recheck) or is_watched():
             return None
-        _, build, may_have_changed, _ = self._binding
-        if not build.calls_to_recheck or may_have_changed() or is_watched():
-            return None
-        build.calls_to_recheck -= 1
-        return build.compilation.executable.entry_point
+        binding.build.calls_to_recheck -= 1
+        return binding.call.entry_point
 
     def error(self, status: int) -> Exception:
         """The error that the latest entry point reported by returning this status."""
@@ -188,8 +188,8 @@ class Program:
                 self._recheck(build, arguments)
         executable.bind(inputs := inputs_of(arguments))
         if all(map(operator.is_, arguments.tensors, inputs)):
-            may_have_changed = build.compilation.guards.with_layouts(arguments.tensors)
-            self._binding = _Binding(given, build, may_have_changed, executable.__call__)
+            call = GuardedCall(build.compilation.guards, arguments.tensors, *executable.entry_point)
+            self._binding = _Binding(given, build, call, executable.results)
         return executable
 
     def _observe(self, arguments: Arguments) -> tuple[Reads | None, Any]:

@@ -90,9 +90,11 @@ class Actor:
 
     def decide(self, row: int) -> int:
         """Chooses an action with an inference of its own. It returns the native loop's outcome, as the next two do."""
-        if entry_point := self._inference.entry_point():
-            return self._kernels.decide(self.state, row, *entry_point)
         self.present()
+        return self.infer(row)
+
+    def infer(self, row: int) -> int:
+        """Does the same once the inputs are filled."""
         self._inference()
         return self.accept(row)
 

@@ -17,11 +17,13 @@ from harness.rollout import native_loop
 from harness.rollout.actor import Actor
 from harness.rollout.columns import map_columns
 from harness.rollout.inference import Inference
-from harness.rollout.native_loop import GOING_ON
+from harness.rollout.native_loop import GOING_ON, GUARD_FAILED
 from harness.rollout.restoring import RestorableEnv
 from harness.rollout.transitions import Episode, Rollout
 
 _WEIGHTS_WORTH_BATCHING = 100_000
+_STEPS_A_CALL = 16
+"""So many steps of a Python environment count as one call of the policy, towards its next recheck."""
 
 
 class Stream(NamedTuple):
@@ -97,15 +99,27 @@ class Collector:
         actor.start_sequence()
         while row < stop and outcome == GOING_ON:
             heartbeat.beat()
-            if self._native and (entry_point := self._inference.entry_point()):
+            if not (entry_point := self._inference.entry_point()):
+                row, outcome = row + 1, actor.decide(row) or self._step(number, row)
+            elif self._native:
                 row, outcome = self._kernels.play(actor.state, row, stop, *entry_point)
             else:
-                row, outcome = row + 1, actor.decide(row) or self._step(number, row)
+                row, outcome = self._play_in_python(number, row, min(stop, row + _STEPS_A_CALL), *entry_point[:2])
+            if outcome == GUARD_FAILED:
+                outcome = actor.infer(row - 1) or self._step(number, row - 1)
         if outcome == GOING_ON:
             return None
         episode = actor.episode(row, row - 1, outcome)
         self.reset(number)
         return episode
+
+    def _play_in_python(self, number: int, row: int, stop: int, function: int, argument: int) -> tuple[int, int]:
+        """Does what the native loop's `play` does. Each step has the guards, since the environment may do anything."""
+        state, decide, step, outcome = self.actors[number].state, self._kernels.decide, self._step, GOING_ON
+        while row < stop and outcome == GOING_ON:
+            heartbeat.beat()
+            row, outcome = row + 1, decide(state, row, function, argument) or step(number, row)
+        return row, outcome
 
     def play_episode(self, limit: int) -> tuple[Rollout, Episode | None]:
         """Has the only actor play to the episode's end, or for `limit` steps. Returns a copy of its transitions."""

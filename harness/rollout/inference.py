@@ -8,6 +8,7 @@ import torch
 from numba.extending import is_jitted
 from torch import Tensor, nn
 
+from harness.compiler.guards.kinds import EntryPoint
 from harness.compiler.program import Program
 from harness.envs.spaces import Spaces
 from harness.registry.errors import InputError
@@ -75,7 +76,7 @@ class Inference:
                     self._run_policy(function)
 
         self._act = compile(act)
-        self.entry_point: Callable[[], tuple[int, int] | None] = (
+        self.entry_point: Callable[[], EntryPoint | None] = (
             self._act.entry_point if isinstance(self._act, Program) and not self.has_python_rule else lambda: None
         )
         """Returns the addresses by which the native loop may call the build for now, if it may."""

@@ -15,8 +15,8 @@ from harness.envs.jit import cached, kernel
 from harness.envs.simulation import NATIVE_STEP, SIMULATION, Simulation
 from harness.envs.spaces import Floats
 
-# How a step ends. Each of the last four is a fault.
-GOING_ON, EPISODE_ENDED, POLICY_FAILED, BAD_OUTPUT, BAD_CHOICE, BAD_STEP = range(6)
+# How a step ends. After GUARD_FAILED, Python calls the policy on its inputs. Each of the last four is a fault.
+GOING_ON, EPISODE_ENDED, GUARD_FAILED, POLICY_FAILED, BAD_OUTPUT, BAD_CHOICE, BAD_STEP = range(7)
 
 _types: Any = numba.types
 _VECTOR, _MATRIX = _types.float32[::1], _types.float32[:, ::1]
@@ -74,7 +74,7 @@ class Kernels(NamedTuple):
     decide: Callable[[State, int, int, int], int]
     record: Callable[[State, int, float, bool, bool], int]
     step_natively: Callable[[State, int], int]
-    play: Callable[[State, int, int, int, int], tuple[int, int]]
+    play: Callable[[State, int, int, int, int, int, int], tuple[int, int]]
 
 
 @functools.cache
@@ -202,9 +202,12 @@ def fit_action(state: Any, row: int) -> int:
 
 
 @kernel
-def decide(state: Any, row: int, build: int, blocks: int) -> int:
+def decide(state: Any, row: int, function: int, argument: int) -> int:
     present(state)
-    return POLICY_FAILED if _call(build, blocks) else accept(state, row)
+    status = _call(function, argument)
+    if status:
+        return GUARD_FAILED if status < 0 else POLICY_FAILED
+    return accept(state, row)
 
 
 @kernel
@@ -236,11 +239,15 @@ def step_natively(state: Any, row: int) -> int:
 
 
 @kernel
-def play(state: Any, row: int, stop: int, build: int, blocks: int) -> tuple[int, int]:
-    """Records transitions until `stop` or the episode's end. Returns the next row and how the last step ended."""
+def play(state: Any, row: int, stop: int, function: int, argument: int, build: int, blocks: int) -> tuple[int, int]:
+    """Records transitions until `stop` or the episode's end. Returns the next row and how the last step ended.
+
+    It takes an `EntryPoint`. Only the first step needs the guards, since only Python can change what they watch.
+    """
     outcome = GOING_ON
     while row < stop and outcome == GOING_ON:
-        outcome = decide(state, row, build, blocks)
+        outcome = decide(state, row, function, argument)
+        function, argument = build, blocks
         if outcome == GOING_ON:
             outcome = step_natively(state, row)
         row += 1

@@ -34,7 +34,7 @@ def unguarded(self, *args):
         build = binding.build
         if build.calls_to_recheck:  # the count goes on, so that the trial has all its rechecks
             build.calls_to_recheck -= 1
-            return binding.run()
+            return build.compilation.executable()
     return Program.__call__(self, *args)
 
 

@@ -20,13 +20,14 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack
 from torch import nn
-from users_algorithms import Residual
+from users_algorithms import GRU, Residual
 
 from harness import (
     A2C,
     A3C,
     CNN,
     DQN,
+    LSTM,
     MLP,
     PPO,
     PQN,
@@ -306,6 +307,32 @@ def users_networks():
     )
 
 
+def recurrent():
+    """On CartPole. RecurrentPPO has its LSTM first, and then a 64-64 network for each head."""
+    layers = {"lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False}
+
+    def peer(task, steps):
+        torch.set_num_threads(1)
+        model = sb3_contrib.RecurrentPPO(
+            "MlpLstmPolicy", task.make(), n_steps=2048, batch_size=64, policy_kwargs=layers
+        )
+        start = time.perf_counter()
+        model.learn(steps)
+        return 1e6 * (time.perf_counter() - start) / steps
+
+    task, ppo = resolve(Env("CartPole-v1")), PPO(lstm=LSTM(), shared_network=True)
+    for work, config, steps in (
+        ("PPO, LSTM, span 16", ppo, 2048),
+        ("PPO, LSTM, span 128", ppo.replace({"lstm.span": 128}, minibatch=512), 2048),
+        ("PPO, a user's nn.GRU, span 16", ppo.replace(lstm=GRU()), 2048),
+        ("A3C, LSTM, one worker", preset("a3c-lstm").replace(workers=1), 1000),
+    ):
+        compiled, eager = in_turn(partial(ours, config, task, 10 * steps), partial(ours, config, task, steps, "eager"))
+        show(f"{work}, against eager", compiled, eager, eager / compiled)
+    our_time, their_time = in_turn(partial(ours, ppo, task, 10 * 2048), partial(peer, task, 2048))
+    show("PPO, LSTM, against RecurrentPPO", our_time, their_time, their_time / our_time)
+
+
 def without_a_compiler():
     for work, config, env, steps in (
         ("PPO, Hopper", PPO(), "Hopper-v5", 4096),
@@ -350,7 +377,7 @@ def start_up():
 
 
 BESIDE_PEERS = ppo_mujoco, ppo_cartpole, a2c, dqn, sac, contrib, rltools, vppo, a3c, pong, minatar
-ROWS = {row.__name__: row for row in (*BESIDE_PEERS, users_networks, without_a_compiler, jobs, start_up)}
+ROWS = {row.__name__: row for row in (*BESIDE_PEERS, users_networks, recurrent, without_a_compiler, jobs, start_up)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(ROWS):

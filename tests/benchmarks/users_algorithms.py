@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from harness import Network
+from harness import LSTM, Network
 
 
 class Block(nn.Sequential):
@@ -18,3 +18,8 @@ class Residual(Network):
     def build(self, shape):
         block = Block(nn.LayerNorm(self.width), nn.Linear(self.width, self.width), nn.ReLU())
         return nn.Sequential(nn.Linear(shape[0], self.width), block, nn.LayerNorm(self.width))
+
+
+class GRU(LSTM):
+    def build(self, inputs):
+        return nn.GRU(inputs, self.cells)

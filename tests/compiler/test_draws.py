@@ -57,7 +57,7 @@ def test_a_call_by_pointer_draws_as_torch_does():
 
     def by_pointer():
         if entry := program.entry_point():
-            statuses.append(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(entry[0])(entry[1]))
+            statuses.append(ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(entry[0])(entry[1]))
         else:
             program()
 

@@ -15,6 +15,7 @@ from torch.nn import functional
 from harness import Adam, Clip
 from harness.compiler import builds
 from harness.compiler.compilation import Compilation
+from harness.compiler.guards.kinds import STALE
 from harness.compiler.lowering import rewrites
 from harness.compiler.program import MismatchError, Program
 from harness.compiler.tracing.recording import record
@@ -162,8 +163,8 @@ def test_an_entry_point_repeats_the_call_while_the_guards_hold_and_no_recheck_is
     def function():
         total.add_(settings["step"] * torch.tensor([0.0, 1.0]).gather(0, index))
 
-    def call(address, blocks):
-        return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(address)(blocks)
+    def call(address, blocks, *unguarded):
+        return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(address)(blocks)
 
     program = compiled(function)
     assert program.entry_point() is None
@@ -173,8 +174,26 @@ def test_an_entry_point_repeats_the_call_while_the_guards_hold_and_no_recheck_is
     assert (total.item(), program.is_eager) == (17, False)
     index.fill_(2)
     assert isinstance(program.error(call(*program.entry_point())), IndexError)
-    settings["step"] = 2
-    assert program.entry_point() is None
+    settings["step"], before = 2, total.item()
+    assert (call(*program.entry_point()), total.item()) == (STALE, before)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        torch.Tensor.t_,
+        lambda x: x.unsqueeze_(-1),
+        lambda x: x.as_strided_((2, 2), (2, 1), 1),
+        torch.Tensor.share_memory_,
+    ],
+)
+def test_a_layout_that_changes_after_many_calls_is_seen(change):
+    held = torch.arange(6.0)[:4].view(2, 2)
+    program = compiled(lambda: 2 * held)
+    for _ in range(4):
+        program()
+    change(held).add_(1)
+    assert torch.equal(program(), 2 * held)
 
 
 def test_float_settings_share_one_build(tmp_path, monkeypatch):

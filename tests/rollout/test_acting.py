@@ -2,6 +2,7 @@
 
 import math
 
+import gymnasium as gym
 import numba
 import numpy as np
 import pytest
@@ -105,6 +106,25 @@ def test_acting_follows_weights_that_move_and_variables_that_change():
     )
     assert rollout.action[10:, 0].tolist() == [1.25] * 10 + [2.25] * 10
     assert rollout.log_prob.isnan().all()
+
+
+def test_acting_follows_a_variable_that_the_environment_changes_within_an_episode():
+    offset = [0.0]
+
+    class Changing(gym.Wrapper):
+        def step(self, action):
+            if self.get_wrapper_attr("_elapsed_steps") in (4, 5):
+                offset[0] += 1
+            return super().step(action)
+
+    def actions(engine):
+        offset[0], policy = 0.0, Policy(lambda seen, noise: noise + offset[0], bounds=Bounds())
+        played = play(
+            nn.Identity(), lambda _: policy, env=lambda: Changing(gym.make("Pendulum-v1")), steps=30, engine=engine
+        )
+        return played[0].action
+
+    torch.testing.assert_close(actions("compiled"), actions("eager"))
 
 
 def test_a_policy_that_cannot_be_compiled_acts_once_a_step_and_is_noted():

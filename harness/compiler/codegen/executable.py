@@ -28,7 +28,7 @@ class Executable:
         self._slots = [addresses.index(c.data_ptr()) if c.data_ptr() in addresses else None for c in inputs]
         scratch = ctypes.addressof(ctypes.c_char.from_buffer(self._scratch))
         self._blocks = (ctypes.c_void_p * (len(addresses) + 1))(*addresses, scratch)
-        self._results, self._errors = recording.results, recording.errors
+        self.results, self._errors = recording.results, recording.errors
         self._run = build(source.text).run
         self.entry_point = ctypes.cast(self._run, ctypes.c_void_p).value or 0, ctypes.addressof(self._blocks)
         """The addresses of `int run(char **blocks)` and of its argument."""
@@ -50,7 +50,7 @@ class Executable:
     def __call__(self) -> Any:
         if status := self._run(self._blocks):
             raise self.error(status)
-        return self._results()
+        return self.results()
 
     def error(self, status: int) -> Exception:
         """The error that `run` reported by returning this status."""

@@ -3,6 +3,7 @@
 #include <stdint.h>
 
 typedef uintptr_t Word;
+constexpr Word PRIME = 0x9e3779b97f4a7c15;
 
 struct Imports {
   int (*dict_next)(Word dict, long *position, Word *key, Word *value);
@@ -11,6 +12,8 @@ struct Imports {
   Word (*call)(Word function);
   void (*release)(Word object);
   void (*clear_error)();
+  Word (*release_lock)();
+  void (*take_lock)(Word thread);
   // torch's stable C interface takes the address of a tensor, which is itself one pointer.
   int32_t (*data_pointer)(Word *tensor, Word *data);
   int32_t (*dimensions)(Word *tensor, int64_t *count);
@@ -37,9 +40,8 @@ Word tensor_layout(Word tensor) {
   int64_t count = 0, *sizes, *strides;
   if (imports.data_pointer(&tensor, &hash) || imports.dimensions(&tensor, &count)) return 0;
   if (count && (imports.sizes(&tensor, &sizes) || imports.strides(&tensor, &strides))) return 0;
-  const Word prime = 0x9e3779b97f4a7c15;
-  for (int64_t axis = 0; axis < count; axis++) hash = (hash * prime + sizes[axis]) * prime + strides[axis];
-  return hash * prime + imports.requires_grad(tensor);
+  for (int64_t axis = 0; axis < count; axis++) hash = (hash * PRIME + sizes[axis]) * PRIME + strides[axis];
+  return hash * PRIME + imports.requires_grad(tensor);
 }
 
 // What follows the header that every object has. For a dict and a list, the first is the length.
@@ -52,6 +54,27 @@ static bool gave(Word result, Word expected) {
   if (result) imports.release(result);
   else imports.clear_error();
   return result == expected;
+}
+
+// torch keeps the count, sizes and strides of up to five axes side by side within the tensor. Once they have been found
+// there, a look at those words saves three of the five calls.
+static inline bool has_layout(Guard &guard) {
+  constexpr long MOST_AXES = 5, TENSOR_BYTES = 256;
+  Word tensor = guard.subject;
+  auto quick_layout = [&](const int64_t *sizes) {
+    Word hash = 0;
+    if (imports.data_pointer(&tensor, &hash)) return Word(0);
+    for (long i = -1; i < 2 * MOST_AXES; i++) hash = hash * PRIME + sizes[i];
+    return hash * PRIME + imports.requires_grad(tensor);
+  };
+  if (guard.position && quick_layout((const int64_t *)guard.position) == guard.detail) return true;
+  if (tensor_layout(tensor) != guard.expected) return false;
+  int64_t count = 0, *sizes, *strides;
+  if (imports.dimensions(&tensor, &count) || !count || imports.sizes(&tensor, &sizes) || imports.strides(&tensor, &strides))
+    return true;
+  if (Word(sizes) - tensor < TENSOR_BYTES && strides == sizes + MOST_AXES && sizes[-1] == count)
+    guard.position = Word(sizes), guard.detail = quick_layout(sizes);
+  return true;
 }
 
 static inline bool holds(Guard &guard) {
@@ -86,7 +109,7 @@ static inline bool holds(Guard &guard) {
     case BYTES:
       return !__builtin_memcmp((const void *)guard.subject, items, guard.detail);
     case TENSOR:
-      return tensor_layout(guard.subject) == guard.expected;
+      return has_layout(guard);
     case TABLE:
       return !first_failure((Word *)guard.subject);
   }
@@ -110,5 +133,23 @@ int first_failure(Word *table) {
     guard.version = version;
   }
   return 0;
+}
+
+struct GuardedCall {
+  Word *table;
+  int (*run)(Word blocks);
+  Word blocks;
+};
+
+// The status of the build, or -1 if a guard kept it from running.
+int run_guarded(GuardedCall *call) { return first_failure(call->table) ? -1 : call->run(call->blocks); }
+
+// The same, while Python's other threads go on.
+int run_guarded_unlocked(GuardedCall *call) {
+  if (first_failure(call->table)) return -1;
+  Word thread = imports.release_lock();
+  int status = call->run(call->blocks);
+  imports.take_lock(thread);
+  return status;
 }
 }

@@ -29,6 +29,9 @@ from harness.compiler.ir import UncompilableError
 from harness.registry.config import Config
 
 MISSING = object()
+STALE = -1
+EntryPoint = tuple[int, int, int, int]
+"""The addresses of an `int f(void *)` and its argument: first with the guards, which need the GIL, and then without."""
 _Kind = enum.IntEnum("_Kind", "DICT_ITEM DICT LIST ATTRIBUTE CALL WORD BYTES TENSOR TABLE", start=0)
 _Row = tuple[int, int, int, int]
 """The kind, subject, detail and expected value of `struct Guard`, whose other fields start at 0."""
@@ -36,6 +39,7 @@ _ROW_WORDS = 6
 _FROM_PYTHON = (
     *("PyDict_Next", "PyList_GetItem"),
     *("PyObject_GetAttr", "PyObject_CallNoArgs", "Py_DecRef", "PyErr_Clear"),
+    *("PyEval_SaveThread", "PyEval_RestoreThread"),
 )
 _FROM_TORCH = (
     *(f"aoti_torch_get_{name}" for name in ("data_ptr", "dim", "sizes", "strides")),
@@ -254,12 +258,20 @@ class Guards:
             self._table[start : start + _ROW_WORDS] = array("Q", (*guard.row(), 0, 0))
         return None
 
-    def with_layouts(self, tensors: Sequence[Tensor]) -> Callable[[], int]:
-        """Like `may_have_changed`, but also true once any of the tensors has moved or come to require a gradient."""
-        layout, words = _library().tensor_layout, [len(tensors) + 1]
+
+class GuardedCall:
+    """Checks the guards and runs a build, in one native call. That gives the build's status, or else `STALE`."""
+
+    def __init__(self, guards: Guards, tensors: Sequence[Tensor], run: int, blocks: int) -> None:
+        """It is also stale once any of the tensors has moved or come to require a gradient."""
+        library, words = _library(), [len(tensors) + 1]
         for tensor in tensors:
-            words += _Kind.TENSOR, tensor._cdata, 0, layout(tensor._cdata), 0, 0
-        return _checker(array("Q", [*words, _Kind.TABLE, self._table.buffer_info()[0], 0, 0, 0, 0]))
+            words += _Kind.TENSOR, tensor._cdata, 0, library.tensor_layout(tensor._cdata), 0, 0
+        self._table = array("Q", [*words, _Kind.TABLE, guards._table.buffer_info()[0], 0, 0, 0, 0])
+        call = (ctypes.c_size_t * 3)(self._table.buffer_info()[0], run, blocks)
+        self.run: Callable[[], int] = functools.partial(library.run_guarded_unlocked, ctypes.byref(call))
+        guarded = ctypes.cast(library.run_guarded, ctypes.c_void_p).value or 0
+        self.entry_point: EntryPoint = guarded, ctypes.addressof(call), run, blocks
 
 
 def _length_row(collection: Collection[Any]) -> _Row:
