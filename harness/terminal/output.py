@@ -88,9 +88,13 @@ def work_left(plan: "Plan", missing: set[str], seconds: float, jobs: int) -> Non
 
 def report(report: "Report") -> None:
     out = console()
-    verdicts = [(report.verdicts.table, report.verdicts.caption)] if report.verdicts else []
-    sections = ((section.table, section.caption) for section in report.sections if section.table.rows)
-    for table, caption in ((report.normalized, report.method), *verdicts, (report.raw, ""), *sections):
+    sections = [section for section in (report.verdicts, *report.sections) if section and section.table.rows]
+    # What answers the experiment's question comes first: for a grid, that is not the verdicts against its corner.
+    lead, others = (
+        [(section.table, section.caption) for section in sections if (section.stem == report.lead.stem) == is_lead]
+        for is_lead in (True, False)
+    )
+    for table, caption in ((report.normalized, report.method), *lead, (report.raw, ""), *others):
         out.print(f"\n{table.title}", style="bold")
         for columns in _fitting(table, out.width):
             header, *rows = ([row[i] for i in columns] for row in (table.header, *table.rows, *table.footer))

@@ -229,3 +229,9 @@ def test_where_lower_is_better_the_best_run_ranks_first():
     assert (list(axes.lines[0].get_ydata()), axes.get_ylabel()) == ([1, 2, 3], "final cost")
     assert list(frames.plot_curves().axes[0].lines[0].get_ydata()) == [2, 2]
     assert list(frames.plot_curves("return").axes[0].lines[0].get_ydata()) == [0]
+
+
+def test_a_long_title_in_the_last_column_stays_in_the_figure():
+    envs = [f"{n}nvertedDoublePendulum-v5" for n in "ABCD"]
+    store({"a": {env: rising(1000) for env in envs}}, dict.fromkeys(envs, 0))
+    assert_nothing_is_cut_off(load_results("study").plot_curves())

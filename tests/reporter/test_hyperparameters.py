@@ -93,6 +93,8 @@ def test_sensitivity_curves_have_a_line_for_each_value_of_the_other():
     frames = load_results("study")
     (axes,) = frames.plot_sensitivity(kind="curves").axes
     assert axes.get_xscale() == "log"
+    tall = frames.plot_sensitivity(labels={"objective.epsilon": "a label that is taller than two rows"})
+    assert tall.get_tightbbox().y1 < tall.get_figheight()
     np.testing.assert_allclose([7 * line.get_ydata() for line in axes.lines], [[3, 1, 5], [4, 2, 6]])
     with pytest.raises(InputError, match=r"Did you mean 'objective\.epsilon'"):
         frames.plot_sensitivity("epsilon")

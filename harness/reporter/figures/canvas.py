@@ -162,6 +162,8 @@ class Canvas:
         columns, rows = self.columns, math.ceil(len(self.panels) / self.columns)
         self.figure.set_figheight(rows * (panel_height + 0.5))
         self.figure.subplots_adjust(0.5 / self.width if self.width > 1.5 else 0.3, 0.1, 0.97, 0.9, 0.2, 0.3)
+        upright = [axes.yaxis.label for axes in self.panels]
+        panel_height = max(panel_height, *(self._size(label)[1] - _PAD for label in upright))
         margins = np.zeros((rows * columns, 4))
         margins[: len(self.panels)] = [self._margins(axes) for axes in self.panels]
         left, below, right, above = margins.T.reshape(4, rows, columns)
@@ -193,6 +195,9 @@ class Canvas:
         self.figure.set_figheight(height)
         edges = left / self.width, below / height, 1 - right / self.width, 1 - above / height
         self.figure.subplots_adjust(*edges, across / panel_width, between / panel_height)
+        for axes in self.panels[columns - 1 :: columns]:
+            for text in (axes.title, axes.xaxis.label):  # one that is wider than its panel moves off the edge
+                text.set_x(min(0.5, 1 + (right - _PAD - 0.515 * self._size(text)[0]) / panel_width))
         if self._beside:
             self.figure.supylabel(self._beside, x=_PAD / self.width, y=(edges[1] + edges[3]) / 2, fontsize=_LARGE)
         if caption:

@@ -12,14 +12,13 @@ from harness.registry.errors import InputError, unknown
 from harness.reporter.figures.canvas import Canvas, canvas
 from harness.reporter.figures.curves import MAX_BANDS
 from harness.reporter.figures.findings import Findings, NothingToDrawError
-from harness.reporter.figures.view import View
+from harness.reporter.figures.view import LETTER, View
 from harness.reporter.looks import plan_in_force
 from harness.reporter.stats.sequential import BETTER, OPEN, WORSE
 from harness.reporter.stats.statistics import profile, profile_band
 
 _AGGREGATES = {"mean": "Mean", "iqm": "IQM", "median": "Median", "gap": "Optimality gap"}
 _LONG_NAME = 28
-_LETTER = 0.052  # inches, on average
 
 
 def intervals(findings: Findings, view: View, aggregates: Sequence[str]) -> Figure:
@@ -67,7 +66,7 @@ def differences(findings: Findings, view: View) -> Figure:
         if margin := plan.margin if plan else manifest.margin:
             axes.axvspan(-margin, margin, color="0.87", linewidth=0, zorder=0.4)
             drawing.add_to_legend(Patch(color="0.87", linewidth=0), f"margin of equivalence, ±{margin:g}")
-        _name_rows(drawing, view, axes, variants, beside=_LETTER * rows["verdict"].str.len().max())
+        _name_rows(drawing, view, axes, variants, beside=LETTER * rows["verdict"].str.len().max())
         interval_name = f", with {'simultaneous ' * bool(plan)}95% interval" * bool(rows[columns[1]].notna().any())
         baseline = drawing.text(manifest.baseline, drawing.width - 1.3)
         drawing.label_below(f"difference from {baseline}\nin normalized score{interval_name}")
@@ -81,7 +80,7 @@ def profiles(findings: Findings, view: View) -> Figure:
     low, high = np.quantile(pooled, [0.05, 0.95])
     thresholds = np.linspace(np.clip(low, -1, 0) - 0.02, max(high, 1) + 0.02, 300)
     has_bands = len(samples) <= MAX_BANDS // 2  # they are much wider than a curve's
-    with canvas(view, 1, is_wide=len(samples) > MAX_BANDS) as drawing:
+    with canvas(view, 1, is_wide=view.has_large_legend) as drawing:
         (axes,), styles = drawing.panels, {variant: drawing.line_style(variant) for variant in samples}
         for variant, own in samples.items():
             axes.plot(thresholds, profile(own.by_env, thresholds), **styles[variant])
@@ -117,7 +116,7 @@ def _name_rows(drawing: Canvas, view: View, axes: Axes, variants: list[str], bes
     """Names a row for each variant. `beside` is the inches that text takes on the other side."""
     names = [drawing.text(variant, min(0.5 * drawing.width, 2.2)) for variant in variants]
     axes.set_yticks(range(len(names)), names)
-    drawing.fit_x_ticks(axes, beside + _LETTER * max(len(line) for name in names for line in name.split("\n")))
+    drawing.fit_x_ticks(axes, beside + LETTER * max(len(line) for name in names for line in name.split("\n")))
     drawing.say_if_cut(len(view.variants), len(view.all_variants), "variants")
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)

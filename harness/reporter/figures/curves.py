@@ -42,7 +42,7 @@ def learning_curves(
     by_env, anchors = dict(iter(curves.groupby("env"))), runs.scale()
     envs = [env for env in view.envs if env in by_env][:MAX_PANELS]
     view.among(set(curves["variant"].unique()), f"a curve against {_UNITS[against]}")
-    with canvas(view, len(envs), is_wide=len(envs) > 1 or len(view.variants) > MAX_BANDS) as drawing:
+    with canvas(view, len(envs), is_wide=len(envs) > 1 or view.has_large_legend) as drawing:
         has_bands, zeros = False, set()
         for env, axes in zip(envs, drawing.panels, strict=True):
             has_bands |= _draw_means(axes, by_env[env], "return", _styles(drawing, view))

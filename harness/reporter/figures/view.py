@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 WIDTHS = {"column": 3.25, "page": 6.75}
 """In inches, as in ICML's two columns."""
+LETTER = 0.052
+"""The inches that a small letter takes, on average."""
 
 
 class Options(TypedDict, total=False):
@@ -48,6 +50,12 @@ class View:
         self.legend, self.axes = options.get("legend", True), options.get("axes")
         if self.axes is not None and (self.width or self.height):
             raise InputError("With axes=, the size is that of your own figure. Leave out width and height.")
+
+    @property
+    def has_large_legend(self) -> bool:
+        """Whether the variants' names would take over five lines of a column."""
+        longest = max(min(len(self.labels.get(variant, variant)), 45) for variant in self.variants)
+        return len(self.variants) > 5 * max(1, WIDTHS["column"] // (LETTER * longest + 0.2))
 
     def among(self, known: Collection[str], lacking: str) -> list[str]:
         """Returns the variants that are among these, and warns of the others."""
