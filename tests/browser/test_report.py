@@ -59,7 +59,7 @@ def grid(tmp_path_factory):
 def scaling(tmp_path_factory):
     def runs(workers, needed):
         evaluations = [[(step, 5.0 * (step >= needed + 10 * seed)) for step in range(10, 101, 10)] for seed in range(3)]
-        return [{"score": 1, "workers": workers, "mode": "interleaved", "evaluations": own} for own in evaluations]
+        return [run(1, 0) | {"workers": workers, "mode": "interleaved", "evaluations": own} for own in evaluations]
 
     scores = {f"A3C workers={n}": {"E": runs(n, 20 + 10 * n), "F": runs(n, 40)} for n in (1, 2, 4)}
     envs = [EnvEntry(name=env, steps=100, anchor=digest(env), reference=5) for env in "EF"]

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from harness.reporter.report import Report
 
 _FILE_TYPES = {"csv": "CSV", "tex": "LaTeX", "pdf": "PDF"}
-_ROWS_ARE_IN = {each_run.STEM: "runs", "history": "candidates", "slices": "candidates"}
+_ALSO_IN = {"table": ["intervals"], each_run.STEM: ["runs"], "raw-means": ["runs"]}
+_ALSO_IN |= {"history": ["candidates"], "slices": ["candidates"]}
 _SYMBOLS = {"o": "circle", "s": "square", "D": "diamond", "^": "triangle-up", "v": "triangle-down"}
 _INTERVAL = re.compile(r"(-?[\d.e+-]+) (\[[-\w.+]+, [-\w.+]+\]|\(\d+ of \d+\))")
 _WIDTHS = range(20, 101, 4)
@@ -38,8 +39,11 @@ class Block:
     table: Table
     caption: str
     chart: Chart | None = None
-    files: str | None = None
-    """The stem of the CSV file that has its numbers, if it has none of its own."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The stems of the files that have its numbers or its figure."""
+        return self.stem, *_ALSO_IN.get(self.stem, ())
 
 
 def page(report: "Report", runs: Runs, files: Collection[str]) -> str:
@@ -53,10 +57,10 @@ def page(report: "Report", runs: Runs, files: Collection[str]) -> str:
     # A corner is no baseline, so verdicts against one come after all else.
     compared = [] if report.lead.stem == sensitivity.STEM else ["verdicts", by_environment.STEM]
     scores = [
-        Block("table", report.normalized, report.method, files="runs" if manifest.raw else None),
+        Block("raw-means" if manifest.raw else "table", report.normalized, report.method),
         *(blocks.pop(stem) for stem in (*compared, sensitivity.STEM) if stem in blocks),
         raw,
-        *[Block(each_run.STEM, report.raw, "", files="runs")] * manifest.raw,
+        *[Block(each_run.STEM, report.raw, "")] * manifest.raw,
     ]
     quantities = {"curves": curves.scores(runs), "diagnostics": curves.diagnostics(runs)}
     data = {"page": _about(report, runs), "clock": curves.encoded(curves.clock(runs), runs)}
@@ -109,7 +113,7 @@ def _block(section: Section, report: "Report", runs: Runs) -> Block:
         chart = charts.robustness(rows, list(report.manifest.variants))
     elif stem.startswith(measurements.PREFIX):
         chart = charts.measured(rows)
-    return Block(stem, section.table, section.caption, chart, _ROWS_ARE_IN.get(stem))
+    return Block(stem, section.table, section.caption, chart)
 
 
 def _forest(report: "Report") -> Forest | None:
