@@ -35,7 +35,7 @@ def test_the_answer_says_who_won_by_how_much_how_surely_and_where():
     scores |= {"down": {"E": [0, 1, 1, 2], "F": [4, 5, 5, 6]}, "same": {"E": usual, "F": usual}}
     envs = [EnvEntry(name=env, steps=100, anchor=digest(env), fixed_anchors=(0, 10)) for env in "EF"]
     highest, better, worse, unknown = findings(scores, envs=envs)
-    assert highest == "Highest mean score: up, with 0.80 [0.73, 0.87]."
+    assert highest == "Highest mean normalized score: up, with 0.80 [0.73, 0.87]."
     assert re.fullmatch(
         r"Better than base: up, by 0.30 \[0.21, 0.39\] \(p = 0.00\d+, ahead in 2 of 2 environments, most in F\).",
         better,
@@ -57,7 +57,7 @@ def test_a_grid_leads_with_its_sensitivity_and_not_with_a_corner():
     }
     report, runs = built(scores)
     assert report.answer == [
-        "Highest mean score: lr=0.2, epochs=2, with 0.99 [0.97, 1.01]. Its interval overlaps 0 of the other 3.",
+        "Highest mean normalized score: lr=0.2, epochs=2, with 0.99 [0.97, 1.01]. Its interval overlaps 0 of the other 3.",
         "lr: from 0.30 at 0.1 to 0.80 at 0.2, averaged over the rest of the grid.",
         "epochs: from 0.40 at 1 to 0.70 at 2, averaged over the rest of the grid.",
     ]
@@ -83,11 +83,11 @@ def test_drawn_learning_rates_lead_with_the_variant_that_needs_least_tuning():
         ({"a": {"E": [1, 3]}}, {}, "Mean return of a: 2 ± 1.41 (SD of 2 runs) in E."),
         ({"a": {"E": [CRASHED]}, "b": {"E": [None]}}, {}, "No answer yet: no run has a score."),
         ({"a": {"E": [None]}}, {}, "No answer yet: no run has a score."),
-        ({"a": {"E": [1]}, "b": {"E": [diverged(2)]}}, {}, "Highest mean score: b, with 1.00."),
+        ({"a": {"E": [1]}, "b": {"E": [diverged(2)]}}, {}, "Highest mean normalized score: b, with 1.00."),
         (
             {"a": {"E": [1, 2]}, "b": {"E": [-1, -2], "F": [1]}},
             {"raw": True},
-            "Not yet told apart from a: b in E, at -3",
+            "Not yet told apart from a: b in E, with a difference of -3",
         ),
     ],
 )
@@ -136,3 +136,18 @@ def test_a_large_page_keeps_only_the_means_of_diagnostics(monkeypatch):
 def test_no_name_ends_the_script_that_holds_it():
     name = "</script><!-- <script>"
     assert data(page(*built({name: {"E": [1]}}), ()))["page"]["variants"][0]["name"] == name
+
+
+def test_an_imported_evaluation_is_not_shown_as_training():
+    own, logged = {"score": 1}, {"score": 5, "source": "evaluations.npz", "scored_from": "evaluations"}
+    report, runs = built({"own": {"E": [own]}, "logged": {"E": [logged]}}, score="evaluation")
+    assert [run.cells["Training"][0] for run in tables.each_run(runs, report.tables()["runs"])] == ["1", "-"]
+    assert [row[1] for row in tables.raw_scores(runs, report.scores, [])[0].rows] == ["2\ntrain. 1", "5"]
+
+
+def test_the_answer_tells_a_small_win_from_equivalence():
+    usual = [90 + seed / 10 for seed in range(8)]
+    scores = {name: {"E": [score + gain for score in usual]} for name, gain in (("a", 0), ("b", 2), ("c", 0.01))}
+    _, better, equivalent = findings(scores, margin=0.05)
+    assert better.startswith("Better than a: b, by 0.02 [0.02, 0.02] (within the margin, p = ")
+    assert equivalent == "Equivalent to a, within 0.05: c."

@@ -13,12 +13,22 @@ from markupsafe import Markup
 from pydantic_core import to_json
 
 from harness.reporter.figures.styles import variant_styles
+from harness.reporter.looks import plan_in_force
 from harness.reporter.page import charts, curves, tables
 from harness.reporter.page.charts import Chart
 from harness.reporter.page.forest import Forest
 from harness.reporter.render.tables import Table
 from harness.reporter.runs import Runs
-from harness.reporter.sections import by_environment, each_run, measurements, metrics, robustness, sensitivity, speed_up
+from harness.reporter.sections import (
+    by_environment,
+    each_run,
+    effects,
+    measurements,
+    metrics,
+    robustness,
+    sensitivity,
+    speed_up,
+)
 from harness.reporter.sections.section import Section
 
 if TYPE_CHECKING:
@@ -30,7 +40,7 @@ _ALSO_IN |= {"history": ["candidates"], "slices": ["candidates"]}
 _SYMBOLS = {"o": "circle", "s": "square", "D": "diamond", "^": "triangle-up", "v": "triangle-down"}
 _INTERVAL = re.compile(r"(-?[\d.e+-]+) (\[[-\w.+]+, [-\w.+]+\]|\(\d+ of \d+\))")
 _WIDTHS = range(20, 101, 4)
-"""A table is given the first of these, in rem, that it fits in. In less room, each of its rows becomes a card."""
+"""A table is given the first of these, in rem, that it fits in. The style sheet has rules for less room."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +68,7 @@ def page(report: "Report", runs: Runs, files: Collection[str]) -> str:
     compared = [] if report.lead.stem == sensitivity.STEM else ["verdicts", by_environment.STEM]
     scores = [
         Block("raw-means" if manifest.raw else "table", report.normalized, report.method),
-        *(blocks.pop(stem) for stem in (*compared, sensitivity.STEM) if stem in blocks),
+        *(blocks.pop(stem) for stem in (*compared, sensitivity.STEM, effects.STEM, metrics.STEM) if stem in blocks),
         raw,
         *[Block(each_run.STEM, report.raw, "")] * manifest.raw,
     ]
@@ -83,6 +93,7 @@ def page(report: "Report", runs: Runs, files: Collection[str]) -> str:
         scores=scores,
         others=list(blocks.values()),
         forest=_forest(report),
+        is_sequential=bool(plan_in_force(manifest)),
         quantities=quantities,
         axes=curves.axes(runs),
         curve_files=links("curves") | dict.fromkeys(links("curves-by-seconds"), "PDF by seconds") | metric_files,
@@ -174,7 +185,7 @@ def _width(table: Table) -> int:
         yield min(len(column[0]), 9) * 0.5
         for value, rest in map(_parts, column[1:]):
             yield 0.52 * max(map(len, re.split(r"(?<=,) |(?<=[a-z]) ", value)))
-            yield 0.42 * max(map(len, re.split(r"(?<=[a-z.]) ", rest)))
+            yield 0.39 * max(map(len, re.split(r"(?<=[a-z.]) ", rest)))
 
     labels, *columns = zip(table.header, *table.rows, *table.footer, strict=True)
     needed = 0.52 * min(max(map(len, labels)), 12) + 1.6 + sum(max(widths(column)) + 0.8 for column in columns)

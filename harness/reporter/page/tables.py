@@ -25,7 +25,7 @@ class Run(NamedTuple):
 
 def each_run(runs: Runs, frame: pd.DataFrame) -> list[Run]:
     """Returns a row for each trial that was asked for. `frame` is that of runs.csv."""
-    manifest = runs.manifest
+    manifest, frame = runs.manifest, _without_false_training_scores(runs, frame)
     other = ("Evaluation", "eval_score") if manifest.score == "training" else ("Training", "training_score")
     columns = {"Score": "score", "Normalized": "normalized", other[0]: other[1]}
     columns |= {metric.title: metric.column for metric in manifest.extra_metrics}
@@ -58,7 +58,7 @@ def each_run(runs: Runs, frame: pd.DataFrame) -> list[Run]:
 def raw_scores(runs: Runs, scores: Scores, footer: list[list[str]]) -> tuple[Table, str]:
     """Returns each mean ± SD and a caption. A cell has a second line where training and evaluation disagree."""
     name, column = ("eval.", "eval_score") if runs.manifest.score == "training" else ("train.", "training_score")
-    groups = scores.runs.groupby(["variant", "env"])
+    groups = _without_false_training_scores(runs, scores.runs).groupby(["variant", "env"])
     scored, other = (groups[one].agg(["mean", "std"]) for one in ("score", column))
     largest = scored["mean"].abs().groupby("env").max()
     scale = (scores.anchors["best"] - scores.anchors["random"]).abs().where(scores.anchors["counted"]).fillna(largest)
@@ -77,7 +77,13 @@ def raw_scores(runs: Runs, scores: Scores, footer: list[list[str]]) -> tuple[Tab
             f" A second line gives {what}, in environments where that differs from some variant's score by over "
             f"{DISAGREEMENT:.0%} of the scale."
         )
-    return Table("Raw scores", ["Variant", *envs], rows, footer), caption
+    return Table("Raw scores, mean ± SD", ["Variant", *envs], rows, footer), caption
+
+
+def _without_false_training_scores(runs: Runs, frame: pd.DataFrame) -> pd.DataFrame:
+    """A run from another tool's log has its score in `training_score`, even if that log was of evaluations."""
+    others = {summary.key for summary in runs.summaries.values() if summary.kind in ("evaluations", "scores")}
+    return frame.assign(training_score=frame["training_score"].mask(frame["key"].isin(others)))
 
 
 def _spreads(cells: pd.DataFrame) -> Iterator[tuple[Any, str]]:

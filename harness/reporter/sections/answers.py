@@ -64,7 +64,7 @@ def _highest(manifest: Manifest, scores: Scores) -> Iterator[Finding]:
     best = scores.table[means == means.max()]
     names = _some([f"{name}{' (the baseline)' * (name == manifest.baseline)}" for name in best.index])
     score = _interval(best.iloc[0], "mean") if len(best) == 1 else decimal(means.max())
-    yield Finding("Highest mean score", f"{names}, with {score}")
+    yield Finding("Highest mean normalized score", f"{names}, with {score}")
 
 
 def _verdicts(manifest: Manifest, rows: Rows) -> Iterator[Finding]:
@@ -75,7 +75,8 @@ def _verdicts(manifest: Manifest, rows: Rows) -> Iterator[Finding]:
             continue
         if verdict in (BETTER, WORSE):
             detailed = [_difference(row, rows.get(by_environment.STEM)) for row in found[:_DETAILED]]
-            yield Finding(opening, _some([*detailed, *(row["variant"] for row in found[_DETAILED:])]))
+            others = _some([row["variant"] for row in found[_DETAILED:]], _DETAILED)
+            yield Finding(opening, "; ".join(detailed) + f". Also {others}" * bool(others))
         elif verdict == OPEN and len(found) <= _DETAILED:
             yield Finding(opening, "; ".join(f"{row['variant']}, at {_interval(row, 'difference')}" for row in found))
         elif verdict == OPEN and len(found) > _NAMED:
@@ -129,7 +130,7 @@ def _sensitivity(grid: Grid, scores: Scores) -> Iterator[Finding]:
     if not np.isnan(best["mean_low"]) and len(cells) > 1:
         overlapping = (cells["mean_high"].iloc[1:] >= best["mean_low"]).sum()
         text += f". Its interval overlaps {overlapping} of the other {len(cells) - 1}"
-    yield Finding("Highest mean score", text)
+    yield Finding("Highest mean normalized score", text)
     if len(cells) == len(grid.cells):  # with a hole, a value's mean would be over other settings than the next one's
         for path, values in grid.axes.items():
             places = [values.index(grid.cells[variant][path]) for variant in cells.index]
@@ -169,7 +170,7 @@ def _robustness(frame: pd.DataFrame) -> Iterator[Finding]:
 def _raw_verdicts(manifest: Manifest, frame: pd.DataFrame) -> Iterator[Finding]:
     for verdict, opening in verdicts.openings(manifest.baseline, np.nan).items():
         found = [
-            f"{row['variant']} in {row['env']}, at "
+            f"{row['variant']} in {row['env']}, with a difference of "
             + raw_scores.raw_interval((row["difference"], row["difference_low"], row["difference_high"]))
             for row in _records(frame[frame["verdict"] == verdict])
         ]

@@ -83,7 +83,7 @@ function curves(figure, env) {
       line: { color: style.line.color, width: 1 },
     });
   }
-  const layout = { xaxis: { title: { text: axis }, rangemode: "tozero" }, yaxis: { title: { text: plain(name) } } };
+  const layout = { xaxis: { title: { text: axis }, rangemode: "tozero", automargin: false }, yaxis: { title: { text: plain(name) } } };
   if (log) Object.assign(layout.yaxis, { type: "log", minorloglabels: "complete" });
   else if (data.random[env] != null) layout.shapes = [{
     type: "line", xref: "paper", x0: 0, x1: 1, y0: data.random[env].value, y1: data.random[env].value, layer: "below",
@@ -149,7 +149,7 @@ function draw(panel) {
     layout: {
       xaxis: { ...axis, showline: true, hoverformat: ",.6~r" }, yaxis: axis, showlegend: false, hovermode: "closest",
       font: { family: getComputedStyle(root).fontFamily, size: 12, color: color("ink") },
-      paper_bgcolor: "transparent", plot_bgcolor: "transparent", margin: { l: 52, r: 14, t: 6, b: 40 },
+      paper_bgcolor: "transparent", plot_bgcolor: "transparent", margin: { l: 52, r: 14, t: 6, b: 44 },
     },
   };
   panel.classList.toggle("empty", !traces.length);
