@@ -57,7 +57,8 @@ def test_a_grid_leads_with_its_sensitivity_and_not_with_a_corner():
     }
     report, runs = built(scores)
     assert report.answer == [
-        "Highest mean normalized score: lr=0.2, epochs=2, with 0.99 [0.97, 1.01]. Its interval overlaps 0 of the other 3.",
+        "Highest mean normalized score: lr=0.2, epochs=2, with 0.99 [0.97, 1.01]. "
+        "Its interval overlaps 0 of the other 3.",
         "lr: from 0.30 at 0.1 to 0.80 at 0.2, averaged over the rest of the grid.",
         "epochs: from 0.40 at 1 to 0.70 at 2, averaged over the rest of the grid.",
     ]

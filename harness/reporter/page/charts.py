@@ -85,7 +85,7 @@ def _views(envs: Sequence[str]) -> Iterator[tuple[str, Json]]:
 def speed_ups(runs: Runs, overall: pd.DataFrame, by_env: pd.DataFrame | None) -> Chart:
     places = {variant: place for place, variant in enumerate(runs.manifest.variants)}
     variants, workers = speed_up.variants_by_row(runs), sorted(set(overall["workers"]))
-    ideal = {"x": workers, "y": workers, "name": "ideal", "mode": "lines", "tone": "muted"}
+    ideal: Json = {"x": workers, "y": workers, "name": "ideal", "mode": "lines", "tone": "muted"}
     ideal |= {"line": {"dash": "dash", "width": 1}, "hoverinfo": "skip"}
     panels = []
     for title, place in _views([env.name for env in runs.manifest.envs if env.reference is not None]):
@@ -105,7 +105,7 @@ def speed_ups(runs: Runs, overall: pd.DataFrame, by_env: pd.DataFrame | None) ->
                     trace = {"x": known["workers"].tolist(), **_with_errors(known[kind], low, high), "name": kind}
                     trace |= {"mode": "lines+markers", "tone": tone, "marker": {"symbol": symbol, "size": 7}}
                     traces.append(trace | {"variants": [places[variants[row]] for row in rows_of]})
-            panels.append(Panel(f"{method}, in {title}", traces, layout, height=205, **place))
+            panels.append(Panel(f"{method!s}, in {title}", traces, layout, height=205, **place))
     caption = (
         "How many times sooner than one worker they reach the reference score, with 95% intervals, on logarithmic axes."
     )
@@ -238,6 +238,6 @@ def _candidates(study: StudyRecord, x: Sequence[float]) -> Iterator[Json]:
     marks = {"complete": ("accent", "circle", 6), "pruned": ("muted", "x", 6), "winner": ("worse", "star", 13)}
     for kind, (tone, symbol, size) in marks.items():
         own = [one for one in study.candidates if kind == ("winner" if one.number == study.winner else one.state)]
-        trace = {"x": [x[one.number] for one in own], "y": [one.value for one in own], "name": kind, "tone": tone}
+        trace: Json = {"x": [x[one.number] for one in own], "y": [one.value for one in own], "name": kind, "tone": tone}
         trace |= {"mode": "markers", "marker": {"symbol": symbol, "size": size}}
         yield trace | {"hovertext": [f"candidate {one.number}" for one in own]}

@@ -150,7 +150,7 @@ def _about(report: "Report", runs: Runs) -> dict[str, Any]:
         )
     # A few runs far outside the anchors would squeeze all the others.
     pooled = [sample for own in scores.samples.values() for sample in own.by_env]
-    low, high = np.quantile(np.concatenate(pooled or [[0]]), [0.05, 0.95])
+    low, high = np.quantile(np.concatenate(pooled or [np.zeros(1)]), [0.05, 0.95])
     places = {name: place for place, name in enumerate(manifest.variants)}
     return {
         "variants": variants,

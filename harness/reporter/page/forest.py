@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
 
 from harness.reporter.looks import verdict_text
 from harness.reporter.render.tables import with_interval
+
+_MAX_TICKS = 7
 
 
 @dataclass(frozen=True)
@@ -44,5 +45,7 @@ class Forest:
 
     @property
     def ticks(self) -> list[float]:
-        ticks = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(self.low, self.high)
-        return [round(float(tick), 12) + 0 for tick in ticks if self.low <= tick <= self.high]
+        least = (self.high - self.low) / _MAX_TICKS
+        power = 10.0 ** math.floor(math.log10(least))
+        step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
+        return [step * count for count in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]

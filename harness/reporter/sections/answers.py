@@ -134,16 +134,14 @@ def _sensitivity(grid: Grid, scores: Scores) -> Iterator[Finding]:
     if len(cells) == len(grid.cells):  # with a hole, a value's mean would be over other settings than the next one's
         for path, values in grid.axes.items():
             places = [values.index(grid.cells[variant][path]) for variant in cells.index]
-            means = cells["mean"].groupby(np.array(places)).mean()
-            low, high = (
-                f"{decimal(means[at])} at {value_text(values[int(at)])}" for at in (means.idxmin(), means.idxmax())
-            )
+            means = np.bincount(places, cells["mean"]) / np.bincount(places)
+            low, high = (f"{decimal(means[at])} at {value_text(values[at])}" for at in (means.argmin(), means.argmax()))
             yield Finding(path, f"from {low} to {high}{', averaged over the rest of the grid' * (len(grid.axes) > 1)}")
     runs = scores.runs[scores.runs["variant"].isin(grid.cells)].dropna(subset="normalized")
     if runs["env"].nunique() > 1:
-        means = runs.groupby(["env", "variant"], sort=False)["normalized"].mean().unstack()
-        others = means[means[cells.index[0]] < means.max(axis=1)].idxmax(axis=1)
-        text = f"that setting is the highest in {len(means) - len(others)} of {len(means)}"
+        by_env = runs.groupby(["env", "variant"], sort=False)["normalized"].mean().unstack()
+        others = by_env[by_env[cells.index[0]] < by_env.max(axis=1)].idxmax(axis=1)
+        text = f"that setting is the highest in {len(by_env) - len(others)} of {len(by_env)}"
         yield Finding("By environment", _some([text, *(f"{name} leads in {env}" for env, name in others.items())], 2))
 
 

@@ -25,9 +25,10 @@ function interpolate(x, xs, ys) {
   return ys[right - 1] + (ys[right] - ys[right - 1]) * (x - xs[right - 1]) / (xs[right] - xs[right - 1]);
 }
 
+// The window narrows at the start, or a quick learner would seem to start high.
 function smoothed(values, points) {
-  const half = (points - 1) / 2;
-  return values.map((_, at) => mean(values.slice(Math.max(at - half, 0), at + half + 1)));
+  const reach = at => Math.min(at, (points - 1) / 2);
+  return values.map((_, at) => mean(values.slice(at - reach(at), at + reach(at) + 1)));
 }
 
 function inSeconds(line, axis) {
@@ -44,10 +45,12 @@ function onCommonTimes(lines) {
   return lines.map(line => ({ x, y: x.map(time => interpolate(time, line.x, line.y)) }));
 }
 
+// Up to a tenth is left out at the start, where only the runs with the shortest first episodes have a value.
 function average(lines) {
-  const points = new Map();
+  const points = new Map(), latest = at => Math.max(...lines.map(line => line.x.at(at)));
+  const start = Math.min(latest(0), latest(-1) / 10);
   for (const { x, y } of lines) x.forEach((at, i) => points.get(at)?.push(y[i]) ?? points.set(at, [y[i]]));
-  const x = [...points.keys()].sort((a, b) => a - b), y = x.map(at => mean(points.get(at)));
+  const x = [...points.keys()].filter(at => at >= start).sort((a, b) => a - b), y = x.map(at => mean(points.get(at)));
   const errorOf = (own, centre) => Math.sqrt(mean(own.map(value => (value - centre) ** 2)) / (own.length - 1)) || 0;
   return { x, y, error: x.map((at, i) => errorOf(points.get(at), y[i])) };
 }
