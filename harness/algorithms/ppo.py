@@ -1,5 +1,6 @@
 """Proximal Policy Optimization: Schulman, Wolski, Dhariwal, Radford and Klimov (2017), Algorithm 1."""
 
+import math
 from typing import Annotated, Any, NamedTuple, Self
 
 import torch
@@ -34,6 +35,8 @@ from harness.losses import (
     standardized,
 )
 from harness.nn import LSTM, MLP, ActorCritic, Distribution, GradientMethod, Network, mapped
+
+_IMAGES_FOR_DIAGNOSTICS = 64
 
 
 class Batch(NamedTuple):
@@ -169,7 +172,8 @@ class PPO(Algorithm, GradientMethod):
             norms = [update(ppo, minibatch).item() for minibatch in shuffled]
 
             with evaluation_mode():
-                diagnostics = ppo.diagnostics(agent, batch)
+                diagnostics = ppo.diagnostics(agent, self._sample(batch, run) if agent.sees_images else batch)
+            diagnostics["explained_variance"] = explained_variance(batch.old_value, batch.value_target)
             run.log(**diagnostics, gradient_norm=sum(norms) / len(norms))
             # A config holds finite numbers only, and a run that has diverged is to end as such, not as a crash.
             kl = torch.as_tensor(diagnostics["kl"]).nan_to_num(nan=1e30, posinf=1e30)
@@ -223,7 +227,7 @@ class PPO(Algorithm, GradientMethod):
 
     @torch.no_grad()
     def diagnostics(self, agent: ActorCritic, batch: Batch) -> dict[str, Tensor | float]:
-        """Returns the numbers to log about the whole batch, once its epochs are over."""
+        """Returns the numbers to log about the batch, once its epochs are over."""
         policy, value = agent(batch.observation)
         step = Step(policy, batch.old_policy, batch.action, batch.advantage)
         return {
@@ -231,8 +235,15 @@ class PPO(Algorithm, GradientMethod):
             "kl": step.kl.mean(),
             "entropy": policy.entropy().mean(),
             "value_loss": self.value_loss(value, batch).mean(),
-            "explained_variance": explained_variance(batch.old_value, batch.value_target),
         }
+
+    def _sample(self, batch: Batch, run: Run) -> Batch:
+        """A pass over all the images would add a tenth to the update, which is worth it only if the KL steers it."""
+        if self.adaptive_rate or type(self.objective).adapt is not Objective.adapt:
+            return batch
+        span = self.lstm.span if self.lstm else 1
+        size, rng = span * math.ceil(_IMAGES_FOR_DIAGNOSTICS / span), run.rng("diagnostics", run.steps)
+        return next(minibatches(batch, size, 1, rng, span=span)) if size < len(batch.action) else batch
 
     @property
     def _batch_size(self) -> int:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import re
 import weakref
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
@@ -42,6 +43,11 @@ def fallback_note(function: Any, reason: str, cost: Cost) -> str:
 
 def is_fallback_note(note: str) -> bool:
     return note.startswith("`") and "` ran on the eager engine, " in note
+
+
+def says_the_same(note: str, other: str) -> bool:
+    """Whether two notes differ at most in their cost, as those on a sampling and a greedy policy would."""
+    return len({re.sub("which is .*?, because", "", one, count=1) for one in (note, other)}) == 1
 
 
 @dataclass

@@ -41,7 +41,8 @@ def note_if_images_are_flattened(context: Context) -> None:
 def _has_only_dense_layers(agent: Agent) -> bool:
     """Whether a linear layer takes the image, with no convolution or attention anywhere."""
     kinds = {type(layer) for layer in agent.modules()}
-    return {torch.nn.Flatten, torch.nn.Linear} <= kinds and not {torch.nn.Conv2d, torch.nn.MultiheadAttention} & kinds
+    spatial = torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d, torch.nn.MultiheadAttention
+    return {torch.nn.Flatten, torch.nn.Linear} <= kinds and not any(issubclass(kind, spatial) for kind in kinds)
 
 
 def _flattens_a_grid(algorithm: Config, spaces: Spaces) -> bool:

@@ -1,7 +1,7 @@
 """Compiling a network's passes over a whole rollout, within code that itself stays eager."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import MethodType
 from typing import Any
@@ -18,26 +18,31 @@ _MOST_MULTIPLICATIONS = 3e8
 
 
 class CompiledPasses:
-    """Calling it gives `evaluation_mode(network)`, in which the named methods are compiled for batches of `size`.
+    """Calling it gives `evaluation_mode(network)`, in which the given methods are compiled for batches of `size`.
 
     The code around them may be a user's estimator with a loop over every step, which would take long to build.
     """
 
-    def __init__(self, run: Run, network: nn.Module, names: tuple[str, ...], size: int) -> None:
+    def __init__(self, run: Run, network: nn.Module, methods: Iterable[tuple[nn.Module, str]], size: int) -> None:
+        """Each method is given by its name and its module, which is the network or a part of it."""
         self._network = network
         is_small = size * sum(weights.numel() for weights in network.parameters()) <= _MOST_MULTIPLICATIONS
-        names = tuple(name for name in names if is_small and name not in vars(network))
-        self._methods = {name: _compiled(run, network, getattr(type(network), name), size) for name in names}
+        self._methods = [
+            (vars(module), name, _compiled(run, module, getattr(type(module), name), size))
+            for module, name in methods
+            if is_small and name not in vars(module)
+        ]
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
-        vars(self._network).update(self._methods)
+        for attributes, name, method in self._methods:
+            attributes[name] = method
         try:
             with evaluation_mode(self._network):
                 yield
         finally:
-            for name in self._methods:
-                del vars(self._network)[name]
+            for attributes, name, _ in self._methods:
+                del attributes[name]
 
 
 def _compiled(run: Run, network: nn.Module, method: Callable[..., Any], size: int) -> MethodType:

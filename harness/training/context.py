@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from harness.compiler.program import Program, fallback_note
+from harness.compiler.program import Program, fallback_note, says_the_same
 from harness.envs.native import Native
 from harness.envs.task import Task
 from harness.envs.vector import FirstSubEnv
@@ -68,8 +68,9 @@ class Context:
             return function
 
         def on_fallback(reason: str) -> None:
-            if not is_quiet:
-                self.history.note(fallback_note(function, reason, program.cost))
+            note = fallback_note(function, reason, program.cost)
+            if not (is_quiet or any(says_the_same(note, other) for other in self.history.notes)):
+                self.history.note(note)
 
         program = Program(function, on_fallback, self.clock.paused)
         return cast(Function, program)

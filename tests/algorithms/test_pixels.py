@@ -6,12 +6,32 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from support import run, task_of
+from support import run, task_of, weights
+from torch import nn
 
-from harness import A2C, ATARI_GAMES, CNN, LSTM, Algorithm, AsyncQ, Evaluation, InputError, Memory, atari, preset
+from harness import (
+    A2C,
+    ATARI_GAMES,
+    CNN,
+    LSTM,
+    PPO,
+    AdaptiveKL,
+    Algorithm,
+    AsyncQ,
+    Clip,
+    Evaluation,
+    Experiment,
+    InputError,
+    Memory,
+    Network,
+    atari,
+    preset,
+)
 from harness.buffers.frames import Frames
 from harness.envs.known_answers import FindTheSquare
 from harness.envs.task import resolve
+from harness.executor.plan import make_plan
+from harness.registry.fingerprint import digest
 from harness.rollout.columns import map_columns
 
 TINY = {"network": CNN(convolutions=((4, 8, 8),), hidden=(16,)), "learning_rate": 0.01, "gamma": 0.5}
@@ -29,10 +49,66 @@ LEARNERS = {
 }
 
 
+class Glimpses(FindTheSquare):
+    """A new square at each step. A wrong guess ends the episode, and a time limit may."""
+
+    def step(self, action):
+        reward = super().step(action)[1]
+        return self.reset()[0], reward, not reward, self.np_random.random() < 0.3, {}
+
+
 @pytest.mark.parametrize("name", LEARNERS)
 def test_a_convolutional_network_finds_the_square(name):
     outcome = run(LEARNERS[name], FindTheSquare, 1500, evaluation=Evaluation(episodes=30))
     assert outcome.history.evaluations[-1][1] == 1
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in ("ppo", "a2c") else pytest.param(name, marks=pytest.mark.matrix) for name in LEARNERS]
+)
+def test_acting_and_updates_compile_and_learn_as_on_eager(name):
+    config = LEARNERS[name].replace(optimizer="sgd", **{"horizon": 80, "minibatch": 80} if name == "ppo" else {})
+    compiled, eager = (run(config, Glimpses, 160, engine=engine) for engine in ("compiled", "eager"))
+    assert compiled.history.notes == []
+    torch.testing.assert_close(weights(compiled), weights(eager), rtol=0, atol=1e-5)
+
+
+def test_a_network_that_does_not_compile_gets_one_note_for_each_function():
+    class OverTime(Network):
+        def build(self, shape):
+            return nn.Sequential(nn.Unflatten(1, (1, 3)), nn.Conv3d(1, 2, (3, 8, 8), 8), nn.Flatten())
+
+    notes = run(LEARNERS["ppo"].replace(network=OverTime()), FindTheSquare, 64, engine="compiled").history.notes
+    assert [note.split()[0] for note in notes] == ["`act`", "`update`"]
+
+
+@pytest.mark.parametrize(("objective", "looked_at"), [(Clip(), 64), (AdaptiveKL(), 256)])
+def test_ppos_diagnostics_look_at_all_images_only_if_the_objective_adapts(objective, looked_at):
+    sizes = []
+
+    class Counting(PPO):
+        def diagnostics(self, agent, batch):
+            sizes.append(len(batch.observation))
+            return super().diagnostics(agent, batch)
+
+    history = run(Counting(**TINY, objective=objective, horizon=256, epochs=1), FindTheSquare, 256).history
+    assert (sizes, history.diagnostics()["kl"][0, 1] > 0) == ([looked_at], True)
+
+
+def test_trials_on_large_images_keep_the_key_that_they_had_when_only_eager():
+    experiment = Experiment(variants={"ppo": LEARNERS["ppo"]}, envs=[FindTheSquare], steps=10_000, seeds=1)
+    (job,) = make_plan(experiment, "study", None).trials.values()
+    assert job.trial.engine == "compiled"
+    assert job.key == digest(job.trial.identity | {"engine": "eager"})
+
+
+def test_a_large_batch_gives_what_its_images_give_alone():
+    trunk = TINY["network"].replace(layer_norm=True).trunk(task_of(FindTheSquare).spaces)
+    images = torch.randint(256, (70, 3, 32, 40), dtype=torch.uint8)
+    alone = nn.Sequential(*trunk)(images / 255)  # and with the channels first in memory
+    torch.testing.assert_close(trunk(images), alone, rtol=0, atol=1e-4)
+    with torch.no_grad():
+        torch.testing.assert_close(trunk(images), alone, rtol=0, atol=1e-4)
 
 
 def test_actors_that_look_together_play_as_those_that_look_alone():
@@ -40,10 +116,10 @@ def test_actors_that_look_together_play_as_those_that_look_alone():
     np.testing.assert_array_equal(together.history.episodes(), alone.history.episodes())
 
 
-@pytest.mark.parametrize(("name", "weights"), [("ppo-atari", 676_144), ("dqn-atari", 1_684_128)])
-def test_the_papers_networks_have_their_sizes(name, weights):
+@pytest.mark.parametrize(("name", "size"), [("ppo-atari", 676_144), ("dqn-atari", 1_684_128)])
+def test_the_papers_networks_have_their_sizes(name, size):
     trunk = preset(name).network.trunk(resolve(atari("Pong")).spaces)
-    assert sum(parameter.numel() for parameter in trunk.parameters()) == weights
+    assert sum(parameter.numel() for parameter in trunk.parameters()) == size
 
 
 def test_the_way_through_another_device_gives_the_same_gradient():

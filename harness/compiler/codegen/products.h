@@ -145,7 +145,7 @@ NOINLINE void vector_matrix(const float *__restrict x, const float *__restrict w
 template <long M, long N, long K, long A_ROW, long W_ROW, long C_ROW>
 NOINLINE void tile_of_dots(const float *a, const float *w, float *c) {
   constexpr long WHOLE = K / LANES * LANES;
-  Vector sum[M ? M : 1][N ? N : 1] = {}, weights[N ? N : 1];
+  Vector sum[M][N] = {}, weights[N];
   for (long k = 0; k < WHOLE; k += LANES) {
     UNROLLED(long n = 0; n < N; n++) weights[n] = *(const volatile Vector *)(w + n * W_ROW + k);
     UNROLLED(long m = 0; m < M; m++) {
@@ -163,7 +163,7 @@ template <long M, long N, long K, long A_ROW, long W_ROW, long C_ROW>
 INLINE void panel_of_dots(const float *a, const float *w, float *c) {
   constexpr long HEIGHT = 4, DONE = M / HEIGHT * HEIGHT;
   for (long m = 0; m < DONE; m += HEIGHT) tile_of_dots<HEIGHT, N, K, A_ROW, W_ROW, C_ROW>(a + m * A_ROW, w, c + m * C_ROW);
-  tile_of_dots<M - DONE, N, K, A_ROW, W_ROW, C_ROW>(a + DONE * A_ROW, w, c + DONE * C_ROW);
+  if constexpr (DONE < M) tile_of_dots<M - DONE, N, K, A_ROW, W_ROW, C_ROW>(a + DONE * A_ROW, w, c + DONE * C_ROW);
 }
 
 // A wide layer on a few inputs, as when actors share a CNN. Packing its weights would take as long as the product.
@@ -171,7 +171,7 @@ template <long M, long N, long K, long A_ROW, long W_ROW, long C_ROW, class Epil
 NOINLINE void long_dots(const float *a, const float *w, float *c, Epilogue epilogue) {
   constexpr long WIDTH = 3, DONE = N / WIDTH * WIDTH;
   for (long n = 0; n < DONE; n += WIDTH) panel_of_dots<M, WIDTH, K, A_ROW, W_ROW, C_ROW>(a, w + n * W_ROW, c + n);
-  panel_of_dots<M, N - DONE, K, A_ROW, W_ROW, C_ROW>(a, w + DONE * W_ROW, c + DONE);
+  if constexpr (DONE < N) panel_of_dots<M, N - DONE, K, A_ROW, W_ROW, C_ROW>(a, w + DONE * W_ROW, c + DONE);
   for (long m = 0; m < M; m++, c += C_ROW) {
     BY_VECTOR(N, (store<count, 1>(c + start, epilogue.template of<count>(load<count>(c + start), m, start)));)
   }

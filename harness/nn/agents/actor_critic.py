@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from harness.compiler.tracing.recording import is_watched
 from harness.envs.spaces import Spaces
 from harness.nn.agents.behaviour_parts import PolicyWithParts
 from harness.nn.distributions import Distribution, Gaussian, discrete_distribution
 from harness.nn.networks import LSTM, Network
+from harness.nn.networks.vision import IMAGES_IN_CACHE, Vision
 from harness.nn.normalizer import Normalizer
 from harness.registry.errors import InputError
 from harness.rollout.columns import map_columns
@@ -94,14 +96,20 @@ class ActorCritic(Agent):
         if self.sees_images:  # V(s') is the next transition's V(s), except at an episode boundary
             predicted, ends = later(value), rollout.cut > 0
             with evaluation_mode(self):  # so few images make no batch for batch norm
-                predicted[ends] = self.value(map_columns(lambda column: column[ends], rollout.next_observation))
+                if is_watched():  # by the compiler, for which no shape may depend on values
+                    predicted = torch.where(ends, self.value(rollout.next_observation), predicted)
+                else:
+                    predicted[ends] = self.value(map_columns(lambda column: column[ends], rollout.next_observation))
         else:
             predicted = self.value(rollout.next_observation)
         return value, next_values(rollout, predicted, bootstrap_time_limits=bootstrap_time_limits)
 
     def compiled_evaluation(self, run: Run, batch_size: int) -> Callable[[], AbstractContextManager[None]]:
         """Returns an `evaluation_mode` in which passes over so many observations, without gradients, are compiled."""
-        return CompiledPasses(run, self, () if self.sees_images else ("forward", "value"), batch_size)
+        if not self.sees_images:
+            return CompiledPasses(run, self, [(self, "forward"), (self, "value")], batch_size)
+        trunks = [module for module in self.modules() if isinstance(module, Vision) and module.is_stock()]
+        return CompiledPasses(run, self, [(trunk, "all_at_once") for trunk in trunks], IMAGES_IN_CACHE)
 
     def observe(self, observation: Any, variance_floor: float = 1e-8) -> None:
         """Updates the statistics by which observations are normalised. Images have none."""

@@ -60,7 +60,12 @@ class ChannelNorm(nn.LayerNorm):
     """A LayerNorm over the channels at each place of an image."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        if not input.is_contiguous():
+            return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        # torch's own would move the channels last in memory, and what follows would move them back.
+        centred = input - input.mean(1, keepdim=True)
+        scale = (centred.square().mean(1, keepdim=True) + self.eps).rsqrt()
+        return centred * scale * self.weight[:, None, None] + self.bias[:, None, None]
 
 
 class OnStateAndAction(nn.Module):

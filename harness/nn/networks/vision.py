@@ -3,8 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-_IMAGES_IN_CACHE = 64
-_STOCK_LAYERS = nn.Conv2d, nn.Linear, nn.Flatten, nn.Tanh, nn.ReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.LeakyReLU
+from harness.nn.networks.layers import ChannelNorm
+
+IMAGES_IN_CACHE = 64
+_STOCK_LAYERS = (
+    *(nn.Conv2d, nn.Linear, nn.Flatten, nn.LayerNorm, ChannelNorm),
+    *(nn.Tanh, nn.ReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Mish, nn.LeakyReLU),
+)
 
 
 class Vision(nn.Sequential):
@@ -22,24 +27,30 @@ class Vision(nn.Sequential):
         self.device = device
 
     def forward(self, images: Tensor) -> Tensor:
-        is_acting = len(images) < _IMAGES_IN_CACHE and not torch.is_grad_enabled()
+        is_acting = len(images) < IMAGES_IN_CACHE and not torch.is_grad_enabled()
         if self.device != "cpu" and not is_acting:
             return self._on_device(self._floats(images.to(self.device))).cpu()
+        if len(images) <= IMAGES_IN_CACHE or not self.is_stock():
+            return self.all_at_once(images)
+        pieces = images.split(IMAGES_IN_CACHE)
+        if not torch.is_grad_enabled():
+            return torch.cat([self.all_at_once(piece) for piece in pieces])
+        # What follows the convolutions waits for all pieces, or each would have a gradient as large as its weights.
         layers = list(self)
-        if len(images) <= _IMAGES_IN_CACHE or not self._is_stock():
-            return _through(layers, self._floats(images))
-        # Only the convolutions gain from taking a few images at a time. A linear layer has more weights than inputs.
-        dense = next((i for i, layer in enumerate(layers) if isinstance(layer, nn.Linear) and i > 1), len(layers))
-        features = [_through(layers[:dense], self._floats(some)) for some in images.split(_IMAGES_IN_CACHE)]
-        return _through(layers[dense:], torch.cat(features))
+        split = next((i + 1 for i, layer in enumerate(layers) if i and isinstance(layer, nn.Flatten)), len(layers))
+        return _through(layers[split:], torch.cat([_through(layers[:split], self._floats(piece)) for piece in pieces]))
 
-    def _is_stock(self) -> bool:
+    def all_at_once(self, images: Tensor) -> Tensor:
+        """Returns the features of these images, however many they are."""
+        return _through(list(self), self._floats(images))
+
+    def is_stock(self) -> bool:
         """Other layers and hooks may need the whole batch, as batch norm does, or call `view` on their input."""
         return all(type(one) in _STOCK_LAYERS and not (one._forward_hooks or one._forward_pre_hooks) for one in self)
 
     def _floats(self, images: Tensor) -> Tensor:
         # Convolutions are faster with the channels last in memory.
-        layout = torch.channels_last if self._is_stock() else torch.contiguous_format
+        layout = torch.channels_last if self.is_stock() else torch.contiguous_format
         return images.to(torch.float32, memory_format=layout, copy=True).mul_(1 / 255)
 
     def _on_device(self, features: Tensor) -> Tensor:
