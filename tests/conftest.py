@@ -58,8 +58,12 @@ def harness(capfd):
 
 @pytest.fixture
 def without_curves(monkeypatch):
-    """Reports leave out their figures, which take most of their time."""
-    monkeypatch.setattr("harness.reporter.report.write_figures", lambda findings, folder: [])
+    """Reports leave out the figures that all have, which take most of their time. Those of other sections stay."""
+    from harness.reporter.figures import files
+
+    common = {"curves", "curves-by-seconds", "intervals", "verdicts", "profiles", "diagnostics"}
+    every = files._figures
+    monkeypatch.setattr(files, "_figures", lambda findings: (one for one in every(findings) if one[0] not in common))
 
 
 @pytest.fixture

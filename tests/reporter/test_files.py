@@ -45,8 +45,12 @@ def test_a_report_is_rebuilt_to_the_byte_without_torch():
     folder = write_report(store({"a": {"E": [1, 2, 5]}}, {"E": 0}), "study").folder
     before = {path: path.read_bytes() for path in folder.iterdir()}
     (folder / "report.html").unlink()
-    code = (
-        "import sys; from harness.cli.main import main; sys.exit(main(['report', 'study']) or 'torch' in sys.modules)"
-    )
+    code = """
+import os, sys
+from harness.cli.main import main
+assert not main(["report", "study"]) and "matplotlib" not in sys.modules  # since no figure has changed
+os.remove("results/study/curves.pdf")
+assert not main(["report", "study"]) and "torch" not in sys.modules
+"""
     subprocess.run([sys.executable, "-c", code], check=True)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before

@@ -76,6 +76,7 @@ def test_what_is_a_grid_and_whether_its_baseline_is_only_a_corner(configs, manif
     assert (found and found.baseline_is_arbitrary) == is_arbitrary
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_a_grid_gets_its_heat_map_and_table_by_itself():
     report = write_report(stored(cells()), "study")
     rows = pd.read_csv(report.folder / "sensitivity.csv")

@@ -68,6 +68,7 @@ def test_stored_shares_are_not_shown_and_too_few_candidates_give_none():
     assert section.table.rows == [["a: rate", "-", "-", "too few candidates"]]
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_the_report_has_the_shares_and_their_figure():
     record = study(range(12), width=[5 * step % 12 for step in range(12)], rate=range(12))
     folder = write_report(store({"a": {"E": [1]}}, {"E": 0}, studies=[record]), "study").folder

@@ -161,6 +161,7 @@ def test_wins_by_both_metrics_with_ties():
     assert report.sections[0].table.rows == [["all of training", "1", "2", "0"], ["last 100 episodes", "2", "0", "1"]]
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_scores_are_set_against_the_drawn_hyperparameter():
     runs = [{"score": score, "drawn": {"learning_rate": 10.0**-score}} for score in (1, 2, 4)]
     report = write_report(store({"a": {"E": runs}}, {"E": 0}), "study")

@@ -76,7 +76,7 @@ def _heat_map(view: View, paths: list[str], by_env: dict[str | None, Cells]) -> 
     scale, colors = Normalize(np.nanmin(means), np.nanmax(means)), mpl.colormaps["viridis"].with_extremes(bad="0.93")
     columns = max(1, min(len(facets), int((view.width or 6.75) / (0.4 * len(xs) + 0.3)), 4))
     with canvas(view, len(facets), columns=columns, is_wide=len(facets) > 1 or len(xs) > 6) as drawing:
-        drawing.panel_height = float(np.clip(0.35 * len(ys), 0.9, 3.5))
+        drawing.panel_height = float(np.clip(0.35 * len(ys), 1.05, 3.5))
         for (env, rest), axes, own in zip(facets, drawing.panels, np.array(means), strict=True):
             mesh = axes.pcolormesh(range(len(xs)), range(len(ys)), own, cmap=colors, norm=scale, ec="white", lw=0.5)
             for (row, column), mean in np.ndenumerate(own) if len(xs) <= _MAX_WRITTEN_CELLS else ():

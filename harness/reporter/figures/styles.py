@@ -8,7 +8,7 @@ COLORS = (
     *("#0072b2", "#e69f00", "#009e73", "#d7372b", "#8e5bc9", "#56b4e9"),
     *("#8c5a3c", "#f08bc6", "#a3b318", "#6b7280", "#b0246e", "#35d0ba"),
 )
-_DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (9, 2.5))
+_DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (3, 1, 1, 1, 1, 1))
 _MARKERS = "osD^v"
 MAX_VARIANTS = len(COLORS) * len(_DASHES)
 """So many styles differ, and then they repeat."""
