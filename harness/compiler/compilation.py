@@ -1,5 +1,6 @@
 """A function as compiled for one signature and one state of what it reads, and its comparisons with eager."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -24,6 +25,8 @@ from harness.registry.fingerprint import digest
 
 OTHER_RESULT = "its compiled form gave another result than torch did"
 _MAX_COMPARED = 1 << 18
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda kept: None)
+"""Gives freed memory back to the system. Only glibc has it."""
 
 
 class Compilation:
@@ -96,7 +99,9 @@ class Compilation:
         self.executable.release_scratch()
         if list(map(repr, arguments.floats)) != list(map(repr, self._floats)):
             self._eager(arguments, self._floats)  # since the floats show in the operations
-        expected, actual = self._eager(arguments, arguments.floats), self._compiled(arguments)
+        expected = self._eager(arguments, arguments.floats)
+        _trim_heap(0)  # or a CNN's activations would be held twice from now on: by malloc, and as scratch memory
+        actual = self._compiled(arguments)
         if self.guards.failure():
             raise UncompilableError(NOT_THE_SAME)
         if _are_close(expected, actual, expected):
