@@ -111,6 +111,7 @@ def test_from_the_command_line_to_the_report(harness):
     assert pd.read_csv("results/study/anchors.csv")["random"][0] == pytest.approx(0.5, abs=0.06)
     assert {path.name for path in Path("results/study").glob("metric*")} == {
         "metrics.csv",
+        "metrics.tex",
         *(f"metric-{name}.{kind}" for name in ("return", "sum-cost") for kind in ("png", "pdf")),
     }
     assert load_policy("study", experiment=file.path).evaluate(metric="is_success") == table["eval_score"][0]
