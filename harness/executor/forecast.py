@@ -5,7 +5,7 @@ No key and no result depends on any of it. It decides the order of trials, how m
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from harness.executor.estimates import PROCESS_BYTES, evaluation_steps, process_
 from harness.executor.jobs.kinds import Job
 from harness.executor.jobs.provenance import provenance, source_digest
 from harness.executor.jobs.trials import TrialJob
-from harness.executor.likeness import kinds_of, nearest
+from harness.executor.likeness import Kind, kinds_of, nearest
 from harness.executor.local.machine import available_cores, available_memory, gigabytes
 from harness.executor.plan import COMPILE_FROM_STEPS
 from harness.executor.timings import Timing, Timings
@@ -66,6 +66,7 @@ def forecast(jobs: Sequence[Job], cores: int, remark: Callable[[str], None], *, 
     affected: dict[str, list[TrialJob]] = defaultdict(list)
     variants = {kind.variant: kind for kind in kinds.values()}
     lenders = {variant: nearest(kind, {name: kinds[name] for name in found}) for variant, kind in variants.items()}
+    built = {_build_of(kinds[name]) for name in found}
     for name, kind in kinds.items():
         lender = name if name in found else lenders[kind.variant]
         if lender is None or (name in needed and name not in found):
@@ -77,7 +78,8 @@ def forecast(jobs: Sequence[Job], cores: int, remark: Callable[[str], None], *, 
             affected[warning] += kind.jobs
         if name in paces and paces[name].is_rough and not will_run:
             affected[_ROUGH] += kind.jobs
-        estimated = _with_estimates(kind.jobs, found[lender], paces.get(name), is_built=lender == name)
+        estimated = _with_estimates(kind.jobs, found[lender], paces.get(name), is_built=_build_of(kind) in built)
+        built.add(_build_of(kind))
         measured |= {job.key: job for job in estimated}
     warnings = [f"{warning} ({_named(those)})" for warning, those in affected.items()]
     return Forecast([measured.get(job.key, job) for job in jobs], warnings)
@@ -88,6 +90,12 @@ _NO_TIME = (
     "The next command goes on from here."
 )
 _ROUGH = "No dry run was much like some trials, so their time may be well off. `show --variants` times fewer at once."
+
+
+def _build_of(kind: Kind) -> Hashable:
+    """Returns what kinds share if they are likely to share their builds: all but counts, and as many weights."""
+    job = kind.jobs[0]
+    return kind.outline.family, job.memory, id(job.task)
 
 
 def _is_short(job: TrialJob) -> bool:
@@ -171,7 +179,7 @@ def _warnings(measurement: Measurement) -> Iterator[str]:
 def _with_estimates(
     jobs: list[TrialJob], measurement: Measurement, timing: Timing | None, *, is_built: bool
 ) -> Iterator[TrialJob]:
-    """Yields the jobs of one kind. Unless a dry run has, the first is taken to build what its lender had to."""
+    """Yields the jobs of one kind. Unless that is done, the first is taken to build what its lender had to."""
     first = jobs[0]
     seconds, memory = first.seconds, process_bytes(first.cores) + measurement.memory
     if timing:

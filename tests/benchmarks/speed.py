@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import commands
 import gymnasium as gym
 import mujoco
 import sb3_contrib
@@ -365,19 +366,10 @@ def jobs():
     show("--jobs 2 against --jobs 1, seconds", two, one, one / two, "1.8x")
 
 
-def start_up():
-    arguments = "train ppo CartPole-v1 --seeds 1 --steps 2048 --engine compiled --no-mlflow"
-    with tempfile.TemporaryDirectory() as cache:
-        cold, warm = (command_seconds(arguments, HARNESS_CACHE=cache, NUMBA_CACHE_DIR=cache) for _ in range(2))
-    with tempfile.TemporaryDirectory() as cache:
-        command_seconds(arguments)
-        build = command_seconds(arguments, HARNESS_CACHE=cache) - command_seconds(arguments, HARNESS_CACHE=cache)
-    print(f"\nA command with one tiny trial: {warm:.1f} s, or {cold:.1f} s with nothing compiled yet.")
-    print(f"Building one new update: {build:.1f} s. --help: {command_seconds('--help'):.2f} s.")
-
-
 BESIDE_PEERS = ppo_mujoco, ppo_cartpole, a2c, dqn, sac, contrib, rltools, vppo, a3c, pong, minatar
-ROWS = {row.__name__: row for row in (*BESIDE_PEERS, users_networks, recurrent, without_a_compiler, jobs, start_up)}
+ROWS = {
+    row.__name__: row for row in (*BESIDE_PEERS, users_networks, recurrent, without_a_compiler, jobs, *commands.ROWS)
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(ROWS):
