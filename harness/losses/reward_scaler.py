@@ -30,7 +30,8 @@ class RewardScaler:
         columns = rollout.reward, rollout.terminated, rollout.truncated
         if not all(map(operator.is_, columns, self._columns)):  # making arrays takes longer than a few steps do
             self._columns, self._arrays = columns, [column.numpy() for column in columns]
-        self._scale[()] = _observe(*self._arrays, self._running, self._moments, self._gamma)
+        reward, terminated, truncated = self._arrays
+        self._scale[()] = _observe(reward, terminated, truncated, self._running, self._moments, self._gamma)
 
     def __call__(self, rollout: Rollout) -> Tensor:
         """Updates the statistics, and returns the rollout's rewards, scaled."""

@@ -41,7 +41,7 @@ class RecurrentLayer(nn.Module, ABC):
 
         def by_time(column: Tensor) -> Tensor:
             padded = torch.cat([column, column[: -rows % span]]) if rows % span else column
-            return padded.unflatten(0, (-1, span)).transpose(0, 1).contiguous()
+            return padded.reshape(-1, span, *column.shape[1:]).transpose(0, 1).contiguous()
 
         states = self._along(*map(by_time, (features, observation.state, observation.anew)))
         return states[..., : self.cells].transpose(0, 1).reshape(-1, self.cells)[:rows]
@@ -103,7 +103,7 @@ class UsersRecurrence(RecurrentLayer):
 
     def _along(self, features: Tensor, stored: Tensor, anew: Tensor) -> Tensor:
         cell: Any = self.cell
-        if type(cell) not in _CELLS or _has_hooks(cell) or getattr(cell, "proj_size", 0):
+        if type(cell) not in _CELLS or _has_hooks(cell) or vars(cell).get("proj_size"):
             return super()._along(features, stored, anew)
         for depth, state in enumerate(stored.chunk(self._depth, -1)[::-1]):
             suffix = f"_l{depth}" if isinstance(cell, nn.RNNBase) else ""

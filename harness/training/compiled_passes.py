@@ -26,11 +26,12 @@ class CompiledPasses:
     def __init__(self, run: Run, network: nn.Module, methods: Iterable[tuple[nn.Module, str]], size: int) -> None:
         """Each method is given by its name and its module, which is the network or a part of it."""
         self._network = network
+        # A single batch would not repay its build.
         is_small = size * sum(weights.numel() for weights in network.parameters()) <= _MOST_MULTIPLICATIONS
         self._methods = [
             (vars(module), name, _compiled(run, module, getattr(type(module), name), size))
             for module, name in methods
-            if is_small and name not in vars(module)
+            if is_small and run.budget >= 2 * size and name not in vars(module)
         ]
 
     @contextmanager

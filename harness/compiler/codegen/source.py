@@ -65,7 +65,7 @@ def generate(groups: list[Group]) -> Source:
 
 def _run_function(calls: list[str]) -> list[str]:
     """A long one is split, since the time to optimise a function grows faster than its length."""
-    parts = []
+    parts: list[str] = []
     if len(calls) > 4 * _CALLS_IN_A_PART:
         starts = range(0, len(calls), _CALLS_IN_A_PART)
         for start in starts:
