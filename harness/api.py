@@ -73,7 +73,7 @@ def preset(name: str, *, small_images: bool = False) -> Config:
         raise unknown("preset", name, PRESETS)
     config = PRESETS[name].config
     if small_images and (network := dict(config).get("network")):
-        kept = {field: value for field, value in network if field in {"init", "layer_norm"} & CNN.model_fields.keys()}
+        kept = {field: value for field, value in network if field in ("init", "layer_norm")}
         return config.replace(network=CNN.small(**kept))
     return config
 

@@ -76,6 +76,8 @@ def make(spec: EnvSpec, options: dict[str, Any]) -> gym.Env[Any, Any]:
     """Atari games get the standard preprocessing, unless the options choose what is observed."""
     if getattr(spec.entry_point, "__module__", "") != "ale_py.env" or "obs_type" in options:
         env = gym.make(spec, **options)
+        if spec.namespace == "dm_control" and (seconds := getattr(env.unwrapped, "dt", None)):
+            env.unwrapped.metadata = env.metadata | {"render_fps": 1 / seconds}  # Shimmy gives the milliseconds
         return _OwnWalls(env) if any(kind.__name__ == "MiniWorldEnv" for kind in type(env.unwrapped).__mro__) else env
     if "frameskip" in options:
         raise InputError("the standard preprocessing repeats each action four times. Give obs_type too, to go without.")

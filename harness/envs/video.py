@@ -28,6 +28,8 @@ def filmed(task: Task, path: Path) -> Iterator[Task]:
         os.environ.setdefault("MUJOCO_GL", "egl")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    if renderers := sys.modules.get("dm_control._render"):
+        importlib.reload(renderers)  # which reads MUJOCO_GL as it is imported
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as folder:
         unfinished = Path(folder).resolve() / "video.mp4"

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import gymnasium as gym
+import imageio_ffmpeg
 import numpy as np
 import pytest
 from support import TINY_PPO, experiment_file, weights
@@ -157,12 +158,21 @@ def test_a_member_is_trained_from_the_command_line_and_played_without_a_file(har
     assert (run["env"], run["normalized"]) == ("cartpole-balance", pytest.approx(run["eval_score"] / 1000))
     env = load_policy("study").make_env()
     env.reset(seed=0)
-    assert env.observation_space.shape == (5,)
+    assert (env.observation_space.shape, env.metadata["render_fps"]) == ((5,), 50)
     assert [env.step(np.zeros(1))[2:4] for _ in range(500)] == [(False, False)] * 499 + [(False, True)]
+
+
+@pytest.mark.matrix
+def test_deepmind_control_is_filmed_without_a_screen(harness):
+    harness("train", "ppo", "dmc/cartpole-balance", "--steps", 64, "--seeds", 1, "--no-mlflow", "--name", "study")
+    done = harness("play", "study", "--episodes", 1, "--video", "film.mp4")
+    assert done.returncode == 0, done.stderr
+    assert imageio_ffmpeg.count_frames_and_secs(str(Path("film.mp4").resolve())) == (501, pytest.approx(10, abs=0.1))
 
 
 def test_a_preset_for_small_images_changes_only_its_network():
     assert preset("dqn-atari", small_images=True) == preset("dqn-atari").replace(network=CNN.small(init="torch"))
+    assert preset("pqn", small_images=True).network == CNN.small(layer_norm=True)
     assert preset("sb3-ppo", small_images=True) == preset("sb3-ppo")
 
 

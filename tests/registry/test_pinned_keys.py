@@ -15,6 +15,7 @@ from harness import A2C, A3C, Env, Evaluation, atari, preset
 from harness.envs import known_answers
 from harness.envs.task import resolve
 from harness.executor.jobs.anchors import AnchorJob
+from harness.registry.suites import SUITES
 from harness.registry.trial import Trial
 
 PINNED = Path(__file__).with_name("pinned_keys.json")
@@ -25,6 +26,7 @@ CUSTOMISED = {
     "a wrapper": Env("Acrobot-v1", wrapper=gym.wrappers.TimeAwareObservation),
     "a task with a known answer": Env(known_answers.Eventful, options={"continuous": True}),
     "Pong": atari("Pong"),
+    "dmc/cartpole-swingup": Env(**SUITES["dmc"].members["cartpole-swingup"]),
 }
 
 
