@@ -34,7 +34,8 @@ class Preprocessed(gym.Wrapper[Pixels, Any, Any, Any]):
         game: Any = env.unwrapped
         self.observation_space = gym.spaces.Box(0, 255, (_STACK, _SIDE, _SIDE), np.uint8)
         self._ale = game.ale
-        self._screens = Screens(*self._ale.getScreenDims(), side=_SIDE)
+        height, width = self._ale.getScreenDims()
+        self._screens = Screens(height, width, _SIDE)
         self._serves = game.get_action_meanings()[1] == "FIRE"
 
     @property
