@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
 import psutil
@@ -76,11 +76,15 @@ def times(event):
 
 
 async def serve_workers(address):
+    from dask import config
     from distributed import Worker
 
     from harness.executor.dask import remote_job
 
     logging.disable(logging.ERROR)
+    # On a cluster, what the workers spend on watching themselves is spent on other machines.
+    config.set({"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"})
+    config.set({"distributed.admin.system-monitor.interval": "10s"})
     remote_job.Runner, remote_job.available_memory = Sleeper, lambda: 10**12
     options = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0", "local_directory": "."}
     workers = [await Worker(address, nthreads=THREADS, memory_limit=0, **options) for _ in range(WORKERS // PROCESSES)]
@@ -172,7 +176,13 @@ def mirror():
     from harness.tracking.writer import Writer
 
     manifest = (results := Results(shutil.copytree("real", "mirror"))).manifest("study")
-    (writer := Writer(results, "study")).sync(is_last=False)
+    writer = Writer(results, "study")
+
+    def sync(is_last):
+        with redirect_stdout(None):  # its signs of life
+            writer.sync(is_last=is_last)
+
+    sync(False)
     (real,) = manifest.entries
     entries = [real.model_copy(update={"seed": seed, "key": f"key{seed}"}) for seed in range(MIRRORED)]
     for entry in entries:
@@ -180,7 +190,7 @@ def mirror():
     results.save_manifest(manifest.model_copy(update={"entries": entries}))
     for what, is_last in (("copying", False), ("scoring at the end", True)):
         start, cpu = time.perf_counter(), time.process_time()
-        writer.sync(is_last=is_last)
+        sync(is_last)
         rate, each = MIRRORED / (time.perf_counter() - start), 1000 * (time.process_time() - cpu) / MIRRORED
         yield f"{what}: {rate:.0f} trials a second; CPU a trial: {each:.1f} ms"
 
