@@ -2,10 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean, median
 from typing import Any, NamedTuple
+
+from gymnasium.wrappers import TimeLimit
+
+from harness.envs.wrapper_statistics import layers
 
 
 class Pace(NamedTuple):
@@ -21,9 +25,10 @@ class Pace(NamedTuple):
 class PaceMeter:
     def __init__(self, env: Any) -> None:
         self._times: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        self._time_limit, self._steps_at_reset = getattr(env.spec, "max_episode_steps", None), 0
-        if type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco."):
-            simulate: Callable[..., None] = env.unwrapped._step_mujoco_simulation
+        limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
+        self._time_limit, self._steps_at_reset = min(limits, default=None), 0
+        is_mujoco = type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco.")
+        if is_mujoco and (simulate := getattr(env.unwrapped, "_step_mujoco_simulation", None)):
             env.unwrapped._step_mujoco_simulation = self.timing("physics")(simulate)
 
     @contextmanager

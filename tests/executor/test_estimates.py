@@ -106,3 +106,15 @@ def test_what_a_checkpoint_saves_is_not_taken_for_speed(four):
     for now, kind, steps in ((0, "progress", 0), (1, "progress", STEPS * 9 // 10), (11, "done", STEPS)):
         left.hear(Event(four[0], kind, steps), now, 1)
     assert left.seconds(1) == pytest.approx(100)
+
+
+def test_trying_an_environment_out_finds_its_episodes_and_its_physics():
+    ending, endless = (job.task.pace for job in jobs_of({"a": PPO()}, ["InvertedPendulum-v5", "Pendulum-v1"]))
+    assert (ending.time_limit, endless.time_limit, endless.episode_steps, endless.physics_seconds) == (
+        1000,
+        200,
+        None,
+        0,
+    )
+    assert 1 < ending.episode_steps < 50
+    assert ending.physics_seconds > 0

@@ -39,7 +39,7 @@ def _load() -> None:
     from harness.executor.jobs.provenance import provenance
     from harness.rollout import native_loop
 
-    for name in harness.__all__:
+    for name in dir(harness):
         getattr(harness, name)
     native_loop.load_kernels()
     provenance()
