@@ -48,7 +48,8 @@ def kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """A part of its file's kernels. Python cannot call it, which saves most of the time to compile it."""
-    return cast(Function, numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True))
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, error_model="numpy", **options))
 
 
 def vectorized_kernel(function: Function) -> Function:

@@ -51,7 +51,7 @@ def view_of(env: Any, info_size: int) -> Simulation:
 
 @subroutine
 def _array(memory: Memory) -> Doubles:
-    array: Doubles = numba.carray(doubles_at(memory[0]), memory[1])
+    array: Doubles = numba.carray(doubles_at(memory[0]), memory[1])  # type: ignore[attr-defined]
     return array
 
 

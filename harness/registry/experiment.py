@@ -297,7 +297,8 @@ def _opened(envs: Sequence[Any], metric: object) -> list[Env]:
     opened = []
     for env in envs:
         if suite := suite_of(env):
-            opened += [Env(**fields | ({"anchors": None} if metric else {})) for fields in suite.members.values()]
+            changes: dict[str, Any] = {"anchors": None} if metric else {}
+            opened += [Env(**fields | changes) for fields in suite.members.values()]
         else:
             opened.append(env if isinstance(env, Env) else Env(env))
     return opened

@@ -1,7 +1,7 @@
 """Suites: named sets of environments, each with its field's conventions and with fixed anchors."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from harness.registry.atari_games import atari_fields
@@ -18,7 +18,7 @@ class Suite(NamedTuple):
     """Fields of an `Experiment`, for one that leaves them out."""
 
 
-def _anchored(id_pattern: str, anchors: dict[str, tuple[float, float]]) -> dict[str, EnvFields]:
+def _anchored(id_pattern: str, anchors: Mapping[str, tuple[float, float]]) -> dict[str, EnvFields]:
     """A member's name is its id without the namespace and the version."""
     return {
         re.sub(r"-v\d$", "", name): {"source": id_pattern.format(name), "anchors": pair}
@@ -86,7 +86,7 @@ def _atari(games: str) -> dict[str, EnvFields]:
 SUITES = {
     "classic-control": Suite(
         "Gymnasium's five classic control tasks.",
-        _anchored("{}", _DISCRETE_CONTROL | _CONTINUOUS_CONTROL),
+        _anchored("{}", _DISCRETE_CONTROL) | _anchored("{}", _CONTINUOUS_CONTROL),
         {"steps": 500_000},
     ),
     "classic-discrete": Suite(
