@@ -1,6 +1,7 @@
 """Do LayerNorm, residual blocks and weight decay, which help off-policy learners, help PPO too?
 
 A residual block has LayerNorms of its own, and eight times the weights of the hidden layer whose place it takes.
+Its activation is ReLU, as in SimBa, where the others have tanh.
 """
 
 from harness import MLP, PPO, Experiment, Optimizer

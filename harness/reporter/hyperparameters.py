@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,8 @@ class Grid:
     """The place of each variant that is in the grid."""
     baseline_is_arbitrary: bool
     """Whether the baseline is merely the grid's first corner, so that verdicts against it answer no question."""
+    confounded: list[str]
+    """The other hyperparameters that differ among its cells, whose effects cannot be told from those of the axes."""
 
 
 @dataclass(frozen=True)
@@ -110,8 +112,11 @@ def _grid(by_variant: Mapping[str, Values], baseline: str) -> Grid | None:
     for variants in (by_variant, made_by_grid):  # a grid may stand beside a few other variants
         if len(variants) > 2 and (axes := _axes(variants)):
             cells = {label: {path: values[path] for path in axes} for label, values in variants.items()}
+            confounded = changing_with(axes, variants)
+            if confounded and not all(_is_named_by_values(*cell) for cell in cells.items()):
+                continue  # variants that differ in many ways, as tuned ones do, and happen to have a value each
             is_corner = baseline == next(iter(by_variant)) and baseline in cells
-            return Grid(axes, cells, is_corner and _is_named_by_values(baseline, cells[baseline]))
+            return Grid(axes, cells, is_corner and _is_named_by_values(baseline, cells[baseline]), confounded)
     return None
 
 
@@ -138,6 +143,13 @@ def distinguishing(variants: Mapping[str, Values], first: Iterable[str]) -> list
         if len(places) > count:
             paths, count = [*paths, path], len(places)
     return paths
+
+
+def changing_with(axes: Collection[str], variants: Mapping[str, Values]) -> list[str]:
+    """Returns the hyperparameters that differ among the variants, other than the axes and their own fields."""
+    paths = dict.fromkeys(path for own in variants.values() for path in own)
+    others = (path for path in paths if not any(f"{path}.".startswith(f"{axis}.") for axis in axes))
+    return [path for path in others if len({own.get(path) for own in variants.values()}) > 1]
 
 
 def _is_named_by_values(label: str, values: Values) -> bool:

@@ -154,6 +154,13 @@ def test_rainbow_explores_by_its_noise_alone_and_is_evaluated_without():
     assert rainbow.replace(noisy=None).epsilon_at(0) == 1
 
 
+def test_acting_leaves_the_noise_on_for_learning():
+    rainbow = quick("rainbow")[0]
+    layers = [one for one in run(rainbow, Eventful, 160).agent.modules() if isinstance(one, NoisyLinear)]
+    assert len(layers) == 4
+    assert all(layer.training and len(layer.weight_std.unique()) > 1 for layer in layers)
+
+
 def test_rainbow_with_its_six_parts_off_is_dqn():
     dqn, off = quick("dqn")[0], dict.fromkeys(("priorities", "dueling", "distribution", "noisy"))
     plain, rainbow = (run(one, Eventful, 160).agent.state_dict() for one in (dqn, Rainbow(**dict(dqn) | off)))

@@ -65,6 +65,7 @@ def test_a_value_that_records_leave_out_comes_from_the_plan():
         (cells(), {"baseline": "rate=0.01 objective.epsilon=0.2"}, False),
         ({"default": {"rate": 0.5, "objective": {"class": "Clip", "epsilon": 0.3}}} | cells(), {}, False),
         ({"usual": {"epochs": 10}, "3": {"epochs": 3}, "30": {"epochs": 30}}, {}, False),
+        ({"a": {"rate": 1, "epochs": 3}, "b": {"rate": 2, "epochs": 3}, "c": {"rate": 3, "epochs": 9}}, {}, None),
         (dict(list(cells().items())[1:]), {}, None),
         ({"epochs=3": {"epochs": 3}, "epochs=10": {"epochs": 10}}, {}, None),
         ({name: {"a": "a" in name[::4], "b": name[-1] == "b"} for name in ("base", "a", "b", "a + b")}, {}, None),
@@ -87,6 +88,16 @@ def test_a_grid_gets_its_heat_map_and_table_by_itself():
     assert (axes.get_xlabel(), axes.get_ylabel()) == (r"$\alpha$", "objective.epsilon")
     assert [label.get_text() for label in axes.get_xticklabels()] == ["0.0001", "0.001", "0.01"]
     np.testing.assert_allclose(7 * axes.collections[0].get_array(), [[3, 1, 5], [4, 2, 6]])
+
+
+def test_a_hyperparameter_that_changes_with_a_grids_axis_is_named():
+    results = stored({f"actors={n}": {"horizon": 8 // n, "actors": n} for n in (1, 2, 4)})
+    report = build_report(results, Runs.load(results, "study"))
+    said = "These variants also differ in horizon, so this is not the effect of actors alone."
+    assert report.answer[-1] == f"Confounded: {said}"
+    assert report.sections[0].caption.endswith(said)
+    with pytest.warns(UserWarning, match=said):
+        load_results("study").plot_sensitivity()
 
 
 def test_sensitivity_curves_have_a_line_for_each_value_of_the_other():

@@ -58,7 +58,7 @@ def test_a_grid_leads_with_its_sensitivity_and_not_with_a_corner():
     report, runs = built(scores)
     assert report.answer == [
         "Highest mean normalized score: lr=0.2, epochs=2, with 0.99 [0.97, 1.01]. "
-        "Its interval overlaps 0 of the other 3.",
+        "Its interval overlaps 0 of the other 3. The best of 4 tends to be overstated.",
         "lr: from 0.30 at 0.1 to 0.80 at 0.2, averaged over the rest of the grid.",
         "epochs: from 0.40 at 1 to 0.70 at 2, averaged over the rest of the grid.",
     ]
@@ -67,12 +67,20 @@ def test_a_grid_leads_with_its_sensitivity_and_not_with_a_corner():
     assert data(html)["sensitivity-0"]["traces"][0]["z"] == [pytest.approx([0.19, 0.41]), pytest.approx([0.61, 0.99])]
 
 
+def test_a_grid_names_all_that_tie_and_one_seed_has_no_bars():
+    scores = {f"lr={lr}": {"E": [{"score": min(lr, 2), "algorithm": {"class": "PPO", "lr": lr}}]} for lr in (1, 2, 3)}
+    report, runs = built(scores)
+    assert report.answer[0].startswith("Highest mean normalized score: lr=2; lr=3, with 1.00. ")
+    assert "Bars are" not in page(report, runs, ())
+
+
 def test_drawn_learning_rates_lead_with_the_variant_that_needs_least_tuning():
     def runs(*scores):
         return {"E": [{"score": score, "drawn": {"lr": 0.001 * (1 + n)}} for n, score in enumerate(scores)]}
 
     assert findings({"sharp": runs(0, 0, 9, 10, 10), "flat": runs(7, 7, 8, 8, 8)}) == [
-        "Most robust to lr from 0.001 to 0.005: flat, with a 10th percentile of 0.70.",
+        "Highest 10th percentile over lr from 0.001 to 0.005: flat, with 0.70. "
+        "That ranks these runs, and is not a verdict.",
         "Median normalized score, with the 10th to 90th percentiles: flat at 0.80 (0.70 to 0.80); "
         "sharp at 0.90 (0.00 to 1.00).",
     ]

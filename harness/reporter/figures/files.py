@@ -92,6 +92,7 @@ def _write(draw: Callable[[], "Figure"], paths: list[Path]) -> None:
     with matplotlib.style.context("default"), warnings.catch_warnings():
         # The report's notes say these things.
         warnings.filterwarnings("ignore", "Left out of the figure|No font here|Glyph .* missing|Matplotlib currently")
+        warnings.filterwarnings("ignore", "These variants also differ")
         try:
             figure = draw()
         except NothingToDrawError:

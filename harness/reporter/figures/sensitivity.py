@@ -1,6 +1,7 @@
 """Scores against hyperparameters: those of a grid, and those that seeds drew."""
 
 import itertools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,9 +18,9 @@ from harness.registry.errors import InputError, unknown
 from harness.reporter.figures.canvas import MAX_PANELS, Canvas, canvas
 from harness.reporter.figures.findings import Findings, NothingToDrawError
 from harness.reporter.figures.view import View
-from harness.reporter.hyperparameters import distinguishing, is_number, levels
+from harness.reporter.hyperparameters import changing_with, distinguishing, is_number, levels
 from harness.reporter.render.tables import decimal
-from harness.reporter.sections.sensitivity import value_text
+from harness.reporter.sections.sensitivity import about_confounding, value_text
 from harness.reporter.stats.statistics import mean_of
 
 _SCORE = "mean normalized score"
@@ -49,6 +50,8 @@ def sensitivity(findings: Findings, view: View, x: str | None, kind: str | None,
     places = {variant: tuple(own.get(path, _LACKING) for path in paths) for variant, own in values.items()}
     if len(set(places.values())) < len(places):
         raise InputError(f"Some variants differ in no hyperparameter. Choose among them with variants=, to plot {x}.")
+    if confounded := changing_with(paths, {variant: varied.by_variant[variant] for variant in values}):
+        warnings.warn(f"{about_confounding(paths, confounded)}.", stacklevel=3)
     panels = {env: _cells(findings, places, env) for env in (view.envs if by_env else [None])}
     if kind == "heatmap" and len(paths) == 1:
         raise InputError(f"A heat map needs two hyperparameters, and only {x} varies among these variants.")

@@ -25,6 +25,7 @@ from harness.store.records import StudyRecord
 
 Json = dict[str, Any]
 _RUNS_IN_A_MEDIAN = 10
+_BARS = " Bars are 95% intervals."
 _CANDIDATES = [("●", "var(--accent)", "complete"), ("✖", "var(--muted)", "pruned"), ("★", "var(--worse)", "winner")]
 
 
@@ -106,9 +107,8 @@ def speed_ups(runs: Runs, overall: pd.DataFrame, by_env: pd.DataFrame | None) ->
                     trace |= {"mode": "lines+markers", "tone": tone, "marker": {"symbol": symbol, "size": 7}}
                     traces.append(trace | {"variants": [places[variants[row]] for row in rows_of]})
             panels.append(Panel(f"{method!s}, in {title}", traces, layout, height=205, **place))
-    caption = (
-        "How many times sooner than one worker they reach the reference score, with 95% intervals, on logarithmic axes."
-    )
+    caption = "How many times sooner than one worker they reach the reference score, on logarithmic axes."
+    caption += _BARS * bool(overall[["measured_low", "projected_low"]].notna().any(axis=None))
     kinds = (("■", "var(--worse)", "measured"), ("○", "var(--accent)", "projected"))
     drawn = {trace["name"] for panel in panels for trace in panel.traces}
     return Chart(panels, caption, key=[*(kind for kind in kinds if kind[2] in drawn), ("- -", "var(--muted)", "ideal")])
@@ -129,7 +129,7 @@ def sensitivity(grid: Grid, scores: Scores) -> Chart:
         trace, layout, height = draw(grid, found, places)
         panels.append(Panel(f"Mean normalized score in {title}", [trace], layout, height=height, **place))
     if len(grid.axes) == 1:
-        return Chart(panels, "Bars are 95% intervals.")
+        return Chart(panels, "Points are means." + _BARS * bool(scores.table["mean_low"][list(grid.cells)].count()))
     return Chart(panels, "The deeper the blue, the higher a cell is within its panel.")
 
 

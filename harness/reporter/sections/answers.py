@@ -9,7 +9,7 @@ import pandas as pd
 from harness.reporter.hyperparameters import Grid
 from harness.reporter.render.tables import decimal, number, with_interval
 from harness.reporter.sections import by_environment, raw_scores, robustness, sensitivity, speed_up, verdicts
-from harness.reporter.sections.sensitivity import value_text
+from harness.reporter.sections.sensitivity import about_confounding, value_text
 from harness.reporter.stats.scores import Scores
 from harness.reporter.stats.sequential import BETTER, OPEN, WORSE
 from harness.store.records import Manifest
@@ -110,9 +110,15 @@ def _speed_ups(rows: Rows) -> Iterator[Finding]:
             most = known[known["workers"] == known["workers"].max()].sort_values(kind, ascending=False)
             each = [f"{row['method']} by {_interval(row, kind)}" for row in _records(most)]
             yield Finding(f"Speed-up with {known['workers'].max()} workers, {kind}", _some(each))
-    workers = frame[_high(frame) < frame["workers"]].groupby("method", sort=False)["workers"].unique()
-    if short := [f"{method} with {', '.join(map(str, counts))} workers" for method, counts in workers.items()]:
-        yield Finding("Whole interval below the ideal", _some(short))
+    below_ideal = frame[_high(frame) < frame["workers"]]
+    kinds = np.where(below_ideal["measured_high"].notna(), "measured", "projected")
+    workers = below_ideal.assign(kind=kinds).groupby(["method", "kind"], sort=False)["workers"].unique().reset_index()
+    short = [
+        f"{method} with {', '.join(map(str, counts))} workers, {kind}"
+        for method, kind, counts in workers.itertuples(index=False)
+    ]
+    if short:
+        yield Finding(f"Intervals wholly below the ideal, {len(below_ideal)} of {_high(frame).count()}", _some(short))
     if short and (by_env := rows.get(speed_up.STEMS[1])) is not None:
         by_env = by_env[_high(by_env).notna()]
         counts = (_high(by_env) < by_env["workers"]).groupby(by_env["env"], sort=False).agg(["sum", "size"])
@@ -126,10 +132,13 @@ def _high(speed_ups: pd.DataFrame) -> "pd.Series[float]":
 
 def _sensitivity(grid: Grid, scores: Scores) -> Iterator[Finding]:
     cells = scores.table.loc[list(grid.cells)].dropna(subset="mean").sort_values("mean", ascending=False, kind="stable")
-    best, text = cells.iloc[0], f"{cells.index[0]}, with {_interval(cells.iloc[0], 'mean')}"
-    if not np.isnan(best["mean_low"]) and len(cells) > 1:
+    best = cells.iloc[0]
+    tied = list(cells.index[cells["mean"] == best["mean"]])
+    text = f"{_some(tied)}, with {_interval(best, 'mean') if len(tied) == 1 else decimal(best['mean'])}"
+    if not np.isnan(best["mean_low"]) and len(cells) > len(tied) == 1:
         overlapping = (cells["mean_high"].iloc[1:] >= best["mean_low"]).sum()
         text += f". Its interval overlaps {overlapping} of the other {len(cells) - 1}"
+    text += f". The best of {len(cells)} tends to be overstated" * (len(cells) > 1)
     yield Finding("Highest mean normalized score", text)
     if len(cells) == len(grid.cells):  # with a hole, a value's mean would be over other settings than the next one's
         for path, values in grid.axes.items():
@@ -137,11 +146,14 @@ def _sensitivity(grid: Grid, scores: Scores) -> Iterator[Finding]:
             means = np.bincount(places, cells["mean"]) / np.bincount(places)
             low, high = (f"{decimal(means[at])} at {value_text(values[at])}" for at in (means.argmin(), means.argmax()))
             yield Finding(path, f"from {low} to {high}{', averaged over the rest of the grid' * (len(grid.axes) > 1)}")
+    if grid.confounded:
+        yield Finding("Confounded", about_confounding(grid.axes, grid.confounded))
     runs = scores.runs[scores.runs["variant"].isin(grid.cells)].dropna(subset="normalized")
     if runs["env"].nunique() > 1:
         by_env = runs.groupby(["env", "variant"], sort=False)["normalized"].mean().unstack()
         others = by_env[by_env[cells.index[0]] < by_env.max(axis=1)].idxmax(axis=1)
-        text = f"that setting is the highest in {len(by_env) - len(others)} of {len(by_env)}"
+        leader = "that setting" if len(tied) == 1 else tied[0]
+        text = f"{leader} is the highest in {len(by_env) - len(others)} of {len(by_env)}"
         yield Finding("By environment", _some([text, *(f"{name} leads in {env}" for env, name in others.items())], 2))
 
 
@@ -160,7 +172,8 @@ def _robustness(frame: pd.DataFrame) -> Iterator[Finding]:
     span = f"{path} from {number(frame[path].min())} to {number(frame[path].max())}"
     if len(found) > 1:
         leaders = _some(list(found.index[found["low"] == found["low"].max()]))
-        yield Finding(f"Most robust to {span}", f"{leaders}, with a 10th percentile of {decimal(found['low'].max())}")
+        text = f"{leaders}, with {decimal(found['low'].max())}. That ranks these runs, and is not a verdict"
+        yield Finding(f"Highest 10th percentile over {span}", text)
     over = f" over {span}" * (len(found) == 1)
     yield Finding(f"Median normalized score{over}, with the 10th to 90th percentiles", _some(each))
 

@@ -1,5 +1,7 @@
 """A grid's scores, laid out by its hyperparameters."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
 from harness.reporter.hyperparameters import Grid, column_name, is_number
@@ -29,7 +31,12 @@ def sensitivity(grid: Grid | None, scores: Scores) -> Section | None:
     header = [", ".join(others), *(f"{last}={value_text(value)}" for value in grid.axes[last])]
     cells = [[label, *(line[value] for value in grid.axes[last])] for label, line in lines.items()]
     table = Table(f"Sensitivity to {' and '.join(grid.axes)}", header, cells, [])
-    return Section(STEM, pd.concat([found[["variant"]], places, found[_SCORES]], axis=1), table, _CAPTION)
+    caption = _CAPTION + f" {about_confounding(grid.axes, grid.confounded)}." * bool(grid.confounded)
+    return Section(STEM, pd.concat([found[["variant"]], places, found[_SCORES]], axis=1), table, caption)
+
+
+def about_confounding(axes: Iterable[str], others: Iterable[str]) -> str:
+    return f"These variants also differ in {', '.join(others)}, so this is not the effect of {' or '.join(axes)} alone"
 
 
 def value_text(value: object) -> str:
