@@ -32,7 +32,7 @@ experiment = Experiment(
             epsilon_share=0.1,
         ),
     },
-    envs=[f"MinAtar/{game}-v0" for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")],
+    envs="minatar",
     seeds=5,
     steps=1_000_000,
     score="evaluation",  # since the variants explore in different ways

@@ -66,13 +66,15 @@ def preset(name: str, *, small_images: bool = False) -> Config:
 
     With `small_images`, its network is `CNN.small()`, with the preset's own `init` and `layer_norm`.
     """
-    from harness.nn import CNN
+    from harness.nn import CNN, MLP
     from harness.trainers.presets import PRESETS
 
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
     config = PRESETS[name].config
     if small_images and (network := dict(config).get("network")):
+        if type(network) not in (MLP, CNN):
+            raise InputError(f"{name} needs its {type(network).__name__}, so it has no network for small images.")
         kept = {field: value for field, value in network if field in ("init", "layer_norm")}
         return config.replace(network=CNN.small(**kept))
     return config

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from harness import Count, LearningRate, Optimizer, Positive, evaluation_mode
+from harness import Count, LearningRate, Optimizer, Positive, Run, evaluation_mode
 from harness.algorithms.sac import SAC
 from harness.algorithms.sac_parts import Actor, SquashedActorCritic
 from harness.buffers import Transitions
@@ -92,6 +92,11 @@ class CrossQ(SAC):
     """There is no target network."""
     alignment: None = None
     """There is no alignment term."""
+
+    def train(self, agent: SquashedActorCritic, run: Run) -> None:
+        if not any(hasattr(layer, "running_mean") for layer in agent.critics.modules()):
+            run.note("CrossQ's critics have no batch statistics, so it is SAC with no target. Try RenormalizedMLP.")
+        super().train(agent, run)
 
     def critic_loss(
         self, agent: SquashedActorCritic, policy: Actor, critics: Iterable[Any], batch: Transitions

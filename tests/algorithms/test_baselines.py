@@ -220,6 +220,13 @@ def test_crossq_normalises_both_steps_as_one_batch():
     assert [part.layers[0].batches.item() for part in (agent.policy, *agent.critics)] == [0, 1, 1]
 
 
+def test_crossq_does_not_lose_its_normalisation_unnoticed():
+    outcome = run(quick("crossq")[0].replace(network=LINEAR), Eventful, 102, continuous=True)
+    assert "no batch statistics" in outcome.history.notes[0]
+    with pytest.raises(InputError, match="needs its RenormalizedMLP"):
+        preset("crossq", small_images=True)
+
+
 def test_droqs_policy_climbs_the_mean():
     sac = SAC(network=LINEAR, double_q=DoubleQ(for_policy="mean"))
     critics, batch = list(sac.agent(CONTINUOUS).critics), transitions()
