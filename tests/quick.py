@@ -47,6 +47,8 @@ def quick(name):
         )
     if name.startswith("droq"):
         changes |= {"gradient_steps": 2, "policy_delay": 2}
+    if name.startswith("crossq"):  # α falls with the policy's updates, of which a third would leave it too high
+        changes |= {"policy_delay": 1}
     if name == "gorila":
         changes |= _REPLAY | {"memory.warm_up": 40}
     if name == "vppo":  # with two narrow ReLU layers, some seeds stall

@@ -93,6 +93,9 @@ class SAC(Algorithm, GradientMethod):
             raise ValueError("a deterministic policy needs entropy=None and exploration=Exploration().")
         if not self.stochastic and self.exploration and self.exploration.epsilon:
             raise ValueError("exploration.epsilon is for discrete actions, which a deterministic policy cannot take.")
+        share = self.entropy.discrete_target if isinstance(self.entropy, TunedEntropy) else None
+        if "discrete" not in self.supports and share not in (None, TunedEntropy().discrete_target):
+            raise ValueError("entropy.discrete_target is for discrete actions, which it does not take.")
         return self
 
     def agent(self, spaces: Spaces) -> SquashedActorCritic:

@@ -261,6 +261,7 @@ def test_simba_standardises_by_every_observation_once(monkeypatch):
         ("rainbow", {"epsilon": 0.1}, "epsilon needs noisy=None"),
         ("tqc", {"dropped": 25}, "must be below quantiles"),
         ("tqc", {"double_q": DoubleQ()}, "TQC.double_q cannot be"),
+        ("simba", {"entropy.discrete_target": 0.1}, "is for discrete actions"),
         ("crossq", {"target": SAC().target}, "CrossQ.target cannot be"),
     ],
 )
