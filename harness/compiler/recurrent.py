@@ -148,11 +148,12 @@ def _backward(
     with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
         drive, bias, stored = (one.detach().requires_grad_() for one in (drive, bias.expand_as(drive), stored))
         states = _step_by_step(cell, drive, weight.detach(), bias, stored, anew.detach())
-        return tuple(one.contiguous() for one in torch.autograd.grad(states, (drive, bias, stored), rest[-1]))
+        total = (states * rest[-1].detach()).sum()  # `grad_outputs` would have torch import SymPy
+        return tuple(one.contiguous() for one in torch.autograd.grad(total, (drive, bias, stored)))
 
 
 _INPUTS = "str cell, Tensor drive, Tensor weight, Tensor bias, Tensor stored, Tensor anew"
-_library: Any = torch.library.Library("harness", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library: Any = torch.library.Library("harness", "FRAGMENT")
 _library.define(f"recurrence({_INPUTS}) -> (Tensor, Tensor, Tensor)")
 _library.define(
     f"recurrence_backward({_INPUTS}, Tensor states, Tensor before, Tensor gates, Tensor gradient) "

@@ -103,7 +103,7 @@ class UsersRecurrence(RecurrentLayer):
 
     def _along(self, features: Tensor, stored: Tensor, anew: Tensor) -> Tensor:
         cell: Any = self.cell
-        if type(cell) not in _CELLS or _has_hooks(cell) or vars(cell).get("proj_size"):
+        if type(cell) not in _CELLS or _has_hooks(cell) or (isinstance(cell, nn.LSTM) and cell.proj_size):
             return super()._along(features, stored, anew)
         for depth, state in enumerate(stored.chunk(self._depth, -1)[::-1]):
             suffix = f"_l{depth}" if isinstance(cell, nn.RNNBase) else ""

@@ -25,8 +25,7 @@ experiment = Experiment(variants={'a': PPO()}, envs=make, steps=9)""",
 @pytest.fixture(autouse=True)
 def _no_dry_runs(monkeypatch):
     """They take seconds, and tests/executor/test_forecast.py has them."""
-    monkeypatch.setattr("harness.executor.forecast._SECONDS_FOR_NEEDED", -1)
-    monkeypatch.setattr("harness.executor.forecast._SECONDS_FOR_OTHERS", -1)
+    monkeypatch.setattr("harness.executor.forecast._SECONDS_FOR_DRY_RUNS", -1)
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from support import run
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
+from harness import LSTM, PPO
 from harness.compiler import compilation
 from harness.compiler.program import Program
 from harness.compiler.recurrent import unroll
@@ -102,3 +104,13 @@ def test_a_gradient_of_a_gradient():
         return torch.autograd.grad(second.square().sum(), [weight], create_graph=True), []
 
     check(function, (2, 2, 6), (6, 2), (2, 2, 2))
+
+
+class TwoLayerGRU(LSTM):
+    def build(self, inputs):
+        return nn.GRU(inputs, self.cells, num_layers=2)
+
+
+def test_a_users_gru_stays_compiled_in_a_whole_trial():
+    config = PPO(lstm=TwoLayerGRU(cells=8), shared_network=True, horizon=64, epochs=1)
+    assert run(config, "CartPole-v1", 64, engine="compiled").history.notes == []

@@ -196,7 +196,7 @@ class Reachable:
             self._item(_Namespace(value, can_hide=True), key, path.at(key), WHOLE)
         elif not isinstance(value, _CONSTANTS) and self._is_new(id(value), value):
             if isinstance(value, _GENERATORS):
-                raise UncompilableError(DRAWS_IN_PYTHON)
+                raise UncompilableError(f"through `{path.text}` {DRAWS_IN_PYTHON}")
             if isinstance(value, torch.Generator):
                 self._reach_generator(value, path)
             elif isinstance(value, ModuleType | type):

@@ -5,7 +5,7 @@ into floats, so that none of that is ever done to the whole batch.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -314,4 +314,7 @@ def _before_conversion(statements: Statements, images: View) -> tuple[View, str]
     return found
 
 
-CONVOLUTIONS = {"convolution": _convolution, "convolution_backward": _convolution_backward}
+CONVOLUTIONS: dict[str, Callable[..., None]] = {
+    "convolution": _convolution,
+    "convolution_backward": _convolution_backward,
+}

@@ -174,7 +174,8 @@ class Cluster(Scheduler):
             self._inbox.put((name, "lost", f"its worker failed ({explain(error)[:200]})"))
         else:
             await self._write(placed, lambda: self._unpack(placed.job, result))
-            self._inbox.put((name, *result.ending))
+            kind, content = result.ending
+            self._inbox.put((name, kind, content))
 
     async def _fetch_checkpoint(self, name: str, placed: _Placed) -> None:
         path, client = placed.job.checkpoint_path(self._results), self._connection.client

@@ -60,6 +60,7 @@ def raw_scores(runs: Runs, scores: Scores, footer: list[list[str]]) -> tuple[Tab
     name, column = ("eval.", "eval_score") if runs.manifest.score == "training" else ("train.", "training_score")
     groups = _without_false_training_scores(runs, scores.runs).groupby(["variant", "env"])
     scored, other = (groups[one].agg(["mean", "std"]) for one in ("score", column))
+    other = other[groups[column].count() >= groups["score"].count()].reindex(other.index)  # not of survivors alone
     largest = scored["mean"].abs().groupby("env").max()
     scale = (scores.anchors["best"] - scores.anchors["random"]).abs().where(scores.anchors["counted"]).fillna(largest)
     gaps = (scored["mean"] - other["mean"]).abs().groupby("env").max().reindex(scale.index)

@@ -110,7 +110,7 @@ def _max_pool(self: Tensor, kernel_size: list[int], **window: Any) -> tuple[Tens
 
 def _max_pool_backward(grad_output: Tensor, self: Tensor, indices: Tensor, **window: Any) -> Tensor:
     gradient = torch.zeros_like(self).flatten(-2).scatter_add_(-1, indices.flatten(-2), grad_output.flatten(-2))
-    return gradient.unflatten(-1, self.shape[-2:])
+    return torch.unflatten(gradient, -1, self.shape[-2:])
 
 
 def _divisors(down: _Sliding, across: _Sliding, count_include_pad: bool, divisor_override: int | None) -> Any:
@@ -132,9 +132,8 @@ def _average_pool(
     down, across = _sliding(self, kernel_size, stride, padding, [1], ceil_mode)
     padded = _padded(self, down, across, 0)
     rows = _total([padded[..., down.tap(row), :] for row in range(down.size)])
-    return _total([rows[..., across.tap(column)] for column in range(across.size)]) / _divisors(
-        down, across, **counting
-    )
+    sums: Tensor = _total([rows[..., across.tap(column)] for column in range(across.size)])
+    return sums / _divisors(down, across, **counting)
 
 
 def _average_pool_backward(
@@ -147,7 +146,7 @@ def _average_pool_backward(
     **counting: Any,
 ) -> Tensor:
     down, across = _sliding(self, kernel_size, stride, padding, [1], ceil_mode)
-    gradient = grad_output / _divisors(down, across, **counting)
+    gradient: Tensor = grad_output / _divisors(down, across, **counting)
     for axis in across, down:  # each by turns is the last
         spread = gradient.new_zeros(*gradient.shape[:-1], axis.length + sum(axis.margins))
         spread = spread if axis is across else spread.mT.contiguous().mT
