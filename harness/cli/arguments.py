@@ -128,7 +128,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 def _add_reporting(report: argparse.ArgumentParser) -> None:
     sources = "a stored experiment, or another tool's file or folder; LABEL= names its variant; several make one table"
     report.add_argument("sources", metavar="[LABEL=]NAME|PATH", nargs="+", help=sources)
-    report.add_argument("--envs", metavar="ENV[,..]", action="append", help="only these environments")
+    report.add_argument("--envs", metavar="ENV[,..]", action="append", help="only these environments or suites")
     report.add_argument("--variants", metavar="LABEL[,..]", action="append", help="only these variants")
     report.add_argument(
         "--score", choices=["training", "evaluation"], help="which returns to score, where runs have both"

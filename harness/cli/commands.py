@@ -78,11 +78,14 @@ def _run(args: Namespace) -> bool:
 
 def _train(args: Namespace) -> bool:
     from harness.api import preset
+    from harness.cli.presets import remark_on_settings
 
     presets, envs = split([args.presets], []), split([args.envs], [])
     variants = {name: preset(name, small_images=are_small_images(envs)) for name in presets}
     experiment = Experiment(variants=variants, envs=envs, steps=conventions_of(envs).get("steps", 100_000))
-    return _execute(_plan(experiment, default_name(presets, envs), None, args), args)
+    plan = _plan(experiment, default_name(presets, envs), None, args)
+    remark_on_settings(presets, envs)
+    return _execute(plan, args)
 
 
 def _plan_file(args: Namespace) -> "Plan":

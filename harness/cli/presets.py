@@ -1,4 +1,4 @@
-"""`harness show PRESET`."""
+"""What the commands say of presets: `harness show PRESET`, and where one is away from the tasks it is set for."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -8,9 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from harness.cli.arguments import DESIGN_OPTIONS
+from harness.nn import CNN
 from harness.registry.config import Config, describe
 from harness.registry.hyperparameters import hyperparameters
 from harness.registry.notation import parse_assignments, spell
+from harness.registry.suites import are_small_images
 from harness.terminal import output
 from harness.trainers.presets import PRESETS
 
@@ -49,6 +51,16 @@ def show_preset(name: str, assignments: list[str]) -> None:
     out.print(table)
     if Path(f"{name}.py").is_file():
         output.remark(f"\nThat is the preset. For the file in this folder, run `harness show {name}.py`.")
+
+
+def remark_on_settings(presets: list[str], envs: list[str]) -> None:
+    """Says which presets meet MinAtar with settings that were not chosen for images."""
+    unsuited = [name for name in presets if not isinstance(dict(PRESETS[name].config).get("network"), CNN)]
+    if unsuited and any(are_small_images([env]) for env in envs):
+        output.remark(
+            f"The settings of {', '.join(unsuited)} are for tasks such as classic control. "
+            "The experiment value-methods has MinAtar's, for DQN, NoT-DQN, Rainbow and PQN."
+        )
 
 
 def _spelled(value: object) -> str:

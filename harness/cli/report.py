@@ -14,6 +14,7 @@ from harness.importing.selection import narrowed, rescored
 from harness.importing.series import is_wanted
 from harness.importing.sources import UNNAMED_ENV
 from harness.registry.errors import InputError
+from harness.registry.suites import suite_of
 from harness.store.records import Manifest
 from harness.store.results import Results, as_name, save
 from harness.terminal import output
@@ -88,5 +89,13 @@ def _chosen(args: Namespace, manifest: Manifest) -> Manifest:
     envs = [env.name for env in manifest.envs]
     if args.envs and envs == [UNNAMED_ENV] != args.envs:
         raise InputError("These files name no environment for --envs to choose. To give theirs a name, use --env.")
-    chosen = args.envs and [matching(env, envs) for env in split(args.envs, envs)]
+    chosen = args.envs and [env for asked in split(args.envs, envs) for env in _meant(asked, envs)]
     return narrowed(manifest, chosen, args.variants and split(args.variants, list(manifest.variants)))
+
+
+def _meant(asked: str, envs: list[str]) -> list[str]:
+    """Returns the environment of that name, or else those members of the suite that the report has."""
+    if (env := matching(asked, envs)) in envs or not (suite := suite_of(asked)):
+        return [env]
+    members = (matching(fields.get("name", fields["source"]), envs) for fields in suite.members.values())
+    return [member for member in members if member in envs] or [asked]

@@ -7,6 +7,7 @@ from typing import Any
 
 from harness.api import preset
 from harness.cli.arguments import default_name, design, narrowing, split
+from harness.cli.presets import remark_on_settings
 from harness.execution import execute, open_scheduler, with_stored_context
 from harness.executor.forecast import forecast
 from harness.executor.jobs.context import Context
@@ -101,4 +102,5 @@ def _subject(args: Namespace) -> tuple[Experiment, str, ExperimentFile | None, s
     variants = ", ".join(f"{name!r}: preset({name!r}{', small_images=True' * small})" for name in presets)
     lines = "".join(f"    {field}={value!r},\n" for field, value in fields.items())
     experiment = Experiment(variants={name: preset(name, small_images=small) for name in presets}, **fields)
+    remark_on_settings(presets, envs)
     return experiment, f"Experiment(\n    variants={{{variants}}},\n{lines})", None, default_name(presets, envs)

@@ -34,7 +34,7 @@ from harness.registry.experiment import Env
 from harness.registry.fingerprint import fingerprint, is_users, package_version
 from harness.registry.metrics import Recorded
 from harness.registry.settings import stall_seconds
-from harness.registry.suites import SUITES
+from harness.registry.suites import SUITES, suite_of
 
 _SIMULATORS = {"mujoco", "Box2D", "ale_py", "pybullet", "dm_control"}
 _ADAPTED = {"shimmy.dm_control_compatibility": {"dm_control", "mujoco"}}
@@ -171,8 +171,14 @@ def _find(env_id: str) -> EnvSpec:
             raise InputError(f"Cannot import {module!r} for {env_id}: {explain(error)}") from None
     extras.load_extra(name)
     if name not in gym.registry:
-        # Nearness alone would suggest a retired version.
-        by_version = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
+        if suite := suite_of(name):
+            example = f"{name.partition('/')[0]}/{next(iter(suite.members))}"
+            raise InputError(
+                f"{env_id} is not one environment. Of a suite, an Env takes a member, as in Env({example!r})."
+            )
+        # Nearness alone would suggest a retired version, and the newest need not be the suite's task.
+        of_suites = {fields["source"] for suite in SUITES.values() for fields in suite.members.values()}
+        by_version = sorted(gym.registry.values(), key=lambda spec: (spec.id in of_suites, spec.version or 0))
         newest = {(spec.namespace, spec.name): spec.id for spec in by_version}
         raise unknown("environment", name, [*newest.values(), *SUITES])
     if (spec := gym.registry[name]).entry_point is None:  # it is a vector only, which `make_vec` gives its time limit

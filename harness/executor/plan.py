@@ -30,6 +30,7 @@ from harness.training.algorithm import Algorithm
 EngineChoice = Literal["auto", "compiled", "eager"]
 # Below this, the eager engine has finished before a build would have.
 COMPILE_FROM_STEPS = 5000
+_TOO_SHORT = f"Under {COMPILE_FROM_STEPS:,} steps, trials use the slower eager engine, unless given --engine compiled."
 _NO_COMPILER = (
     "There is no C++ compiler, so acting and updates both run on the eager engine, which with small networks is 10 to "
     "30 times slower. Install g++ or clang, or name one in CXX."
@@ -158,6 +159,8 @@ def make_plan(
     )
     slow = engine == "auto" and not find_compiler() and any(env.steps >= COMPILE_FROM_STEPS for env in envs)
     notes += [_NO_COMPILER] if slow else []
+    short = any(job.trial.steps < COMPILE_FROM_STEPS and job.trial.program is None for job in trials.values())
+    notes += [_TOO_SHORT] if short and (engine, device) == ("auto", "cpu") and find_compiler() else []
     file = file or next(reversed(files_of(experiment)), None)
     first_look = experiment.first_look if experiment.until_decided else None
     return Plan(manifest, trials, anchors, file, notes, surroundings.dependencies.home, first_look)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -72,8 +72,25 @@ def _explain(kind: type[BaseModel], error: ValidationError) -> str:
         return f"{field} is required."
     if fault["type"] == "value_error" and not first:
         return f"{field}: {fault['ctx']['error']}"
+    given = fault["input"]
+    is_code = callable(given) and not (isinstance(given, type) and issubclass(given, Config))
+    if is_code and first and first[0] in kind.model_fields:
+        for base in _builders(kind.model_fields[str(first[0])].annotation):
+            what = given.__name__ if hasattr(given, "__name__") else f"{type(given).__name__}(...)"
+            return (
+                f"{field} cannot be {what}: it takes a description, from which each trial makes its own. "
+                f"Subclass {base.__name__}, write its method `build` to return yours, and give an instance of that."
+            )
     reason = fault["msg"].replace("Input should", "it should").replace("a valid dictionary or instance", "an instance")
-    return f"{field} cannot be {fault['input']!r}: {reason.removeprefix('Value error, ')}."
+    return f"{field} cannot be {given!r}: {reason.removeprefix('Value error, ')}."
+
+
+def _builders(annotation: Any) -> Iterator[type]:
+    """Yields the classes in a field's type whose method `build` is there for users to write."""
+    if isinstance(annotation, type) and getattr(annotation, "_users_write_build", False):
+        yield annotation
+    for part in get_args(annotation):
+        yield from _builders(part)
 
 
 class Config(Validated):

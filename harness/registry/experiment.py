@@ -11,7 +11,7 @@ from harness.registry.config import Config, Count, Validated
 from harness.registry.errors import InputError, unknown
 from harness.registry.metrics import Metric, as_metric
 from harness.registry.notation import parse_assignments
-from harness.registry.suites import conventions_of, suite_of
+from harness.registry.suites import changed_member, conventions_of, suite_of
 
 MAX_TRIALS = 100_000
 DEFAULT_MARGIN, FEWEST_SEEDS_TO_LOOK = 0.05, 3
@@ -24,7 +24,7 @@ class Env(Validated):
     """An `Env` is an environment, with whatever is particular to it in one experiment."""
 
     source: str | Callable[..., Any]
-    """A Gymnasium id, or a class or function that makes the environment."""
+    """A Gymnasium id, a class or function that makes the environment, or a suite's member to start from."""
     name: Label
     """The name in reports and in `--envs`, by default the id or the name of the class or function."""
     options: dict[str, Any] = {}
@@ -44,10 +44,16 @@ class Env(Validated):
     action_repeat: Count = 1
     """Each action is held for this many of the environment's own steps. Budgets and curves count actions."""
 
+    _member: str | None = None
+    _has_members_anchors: bool = False
+
     def __init__(self, source: str | Callable[..., Any], **fields: Any) -> None:
-        named = source.func if isinstance(source, functools.partial) else source
-        fields.setdefault("name", getattr(named, "__name__", named))
-        super().__init__(source=source, **fields)
+        member = changed_member(source, fields)
+        whole = member or fields | {"source": source}
+        named = source.func if isinstance(source, functools.partial) else whole["source"]
+        super().__init__(**{"name": getattr(named, "__name__", named)} | whole)
+        if member:
+            self._member, self._has_members_anchors = str(source), "anchors" not in fields
 
 
 class Evaluation(Config):
@@ -107,7 +113,7 @@ class Experiment(Validated):
     def __init__(self, /, *unnamed: object, **fields: Any) -> None:
         if "envs" in fields:
             listed = fields["envs"] if isinstance(fields["envs"], list | tuple) else [fields["envs"]]
-            defaults = conventions_of(listed)
+            defaults = conventions_of(env._member if isinstance(env, Env) else env for env in listed)
             if "evaluation" in defaults:
                 defaults["evaluation"] = Evaluation(**defaults["evaluation"])
             fields = defaults | fields | {"envs": _opened(listed, fields.get("metric"))}
@@ -299,6 +305,8 @@ def _opened(envs: Sequence[Any], metric: object) -> list[Env]:
         if suite := suite_of(env):
             changes: dict[str, Any] = {"anchors": None} if metric else {}
             opened += [Env(**fields | changes) for fields in suite.members.values()]
+        elif metric and isinstance(env, Env) and env._has_members_anchors:
+            opened.append(env.model_copy(update={"anchors": None}) if env.anchors else env)
         else:
             opened.append(env if isinstance(env, Env) else Env(env))
     return opened

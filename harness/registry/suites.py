@@ -16,6 +16,8 @@ class Suite(NamedTuple):
     members: dict[str, EnvFields]
     conventions: dict[str, Any]
     """Fields of an `Experiment`, for one that leaves them out."""
+    anchors_are_bounds: bool = False
+    """Whether they are the least and the most of any return, and not the scores of agents that act at every step."""
 
 
 def _anchored(id_pattern: str, anchors: Mapping[str, tuple[float, float]]) -> dict[str, EnvFields]:
@@ -76,7 +78,8 @@ def flattened(env: Any) -> Any:
 def _dmc(summary: str, tasks: str) -> Suite:
     fields = {"wrapper": flattened, "action_repeat": 2, "anchors": (0, 1000)}
     members = {task: {"source": f"dm_control/{task}-v0", "name": task, **fields} for task in tasks.split()}
-    return Suite(f"{summary} A step is 2 of the simulator's.", members, {"steps": 500_000, "score": "evaluation"})
+    conventions = {"steps": 500_000, "score": "evaluation"}
+    return Suite(f"{summary} A step is 2 of the simulator's.", members, conventions, anchors_are_bounds=True)
 
 
 def _atari(games: str) -> dict[str, EnvFields]:
@@ -120,6 +123,21 @@ def suite_of(name: object) -> Suite | None:
     if re.search(r"-v\d+$", member) and re.sub(r"-v\d+$", "", member) not in suite.members:
         return None  # of a namespace that the user has registered
     raise unknown(f"member of {head}", member, suite.members)
+
+
+def changed_member(name: object, changes: EnvFields) -> EnvFields | None:
+    """Returns the member that "dmc/cheetah-run" names, with these changes. Any other name gives None."""
+    head, _, member = name.partition("/") if isinstance(name, str) else ("", "", "")
+    if not (suite := SUITES.get(head)) or member not in suite.members:
+        return None
+    own = {"options": {}, "wrapper": None, "action_repeat": 1} | suite.members[member]
+    fields = own | changes
+    if isinstance(fields["options"], Mapping):
+        fields["options"] = {**own["options"], **fields["options"]}
+    deciding_anchors = ["options", "wrapper", *["action_repeat"] * (not suite.anchors_are_bounds)]
+    if any(fields[field] != own[field] for field in deciding_anchors):
+        fields["anchors"] = changes.get("anchors")
+    return fields
 
 
 def conventions_of(names: Iterable[object]) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """Suites and action repeat: their conventions, the manual's tables, and a trial on a member of each."""
 
 import re
+from argparse import Namespace
 from pathlib import Path
+from unittest.mock import Mock
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -10,10 +12,14 @@ import pytest
 from support import TINY_PPO, experiment_file, weights
 
 from harness import ATARI_GAMES, CNN, Env, Evaluation, Experiment, InputError, atari, load_policy, load_results, preset
+from harness.cli.presets import remark_on_settings
+from harness.cli.report import _chosen
 from harness.conformance.resuming import fault_in_resuming
 from harness.envs.task import resolve
+from harness.executor.jobs import anchors
 from harness.registry.suites import SUITES
 from harness.registry.trial import Trial
+from harness.store.results import Results
 from harness.training.trial import train
 
 PAGE = (Path(__file__).parents[2] / "docs/suites.md").read_text()
@@ -57,6 +63,42 @@ def test_a_misspelt_name_gets_the_nearest_and_a_users_namespace_stays_its_own():
     with pytest.raises(InputError, match="Did you mean 'minatar'"):
         resolve(Env("minatr"))
     assert on("mujoco/Mine-v0", steps=9).envs == (Env("mujoco/Mine-v0"),)
+
+
+def test_an_env_changes_a_member_and_keeps_the_anchors_that_still_hold():
+    [member], changed = on("dmc/cartpole-swingup").envs, on(Env("dmc/cartpole-swingup", action_repeat=8))
+    assert dict(changed.envs[0]) == dict(member) | {"action_repeat": 8}
+    assert (changed.steps, changed.score) == (500_000, "evaluation")
+    assert changed.override(envs=["dmc/cartpole-swingup"]).envs[0].action_repeat == 8
+    game = Env("minatar/Breakout", steps=100)
+    assert (game.source, game.name, game.anchors) == ("MinAtar/Breakout-v0", "MinAtar/Breakout-v0", (0.5, 28))
+    for change in ({"action_repeat": 2}, {"wrapper": abs}, {"options": {"sticky_action_prob": 0}}):
+        assert Env("minatar/Breakout", **change).anchors is None
+        assert Env("minatar/Breakout", **change, anchors=(1, 2)).anchors == (1, 2)
+    assert Env("atari-5/Qbert", options={"mode": 0}).options == {"repeat_action_probability": 0, "mode": 0}
+    scored = on([game, Env("minatar/Asterix", anchors=(1, 2))], metric="lives")
+    assert [env.anchors for env in scored.envs] == [None, (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("MinAtar/Breakout", "Did you mean 'MinAtar/Breakout-v0'"),
+        ("minatar/Brekout", "Did you mean 'Breakout'"),
+        ("minatar", r"as in Env\('minatar/Asterix'\)"),
+    ],
+)
+def test_a_hint_leads_to_the_suites_own_task(name, hint):
+    with pytest.raises(InputError, match=hint):
+        resolve(Env(name))
+
+
+def test_settings_that_are_not_for_images_get_a_line_on_minatar(capsys):
+    remark_on_settings(["pqn"], ["CartPole-v1"])
+    remark_on_settings(["dqn-atari"], ["minatar"])
+    remark_on_settings(["pqn", "dqn-atari", "rainbow"], ["minatar/Breakout"])
+    [line] = capsys.readouterr().err.splitlines()
+    assert re.search("of pqn, rainbow are for .*classic control.* value-methods", line)
 
 
 def test_the_manual_has_every_member_and_anchor():
@@ -140,6 +182,15 @@ def test_a_repeated_action_keeps_returns_and_metrics_whole_and_counts_as_one_ste
     assert history.info_keys == {"cost", "early", "time"}
 
 
+def test_a_repeat_does_not_add_to_the_random_policys_steps(monkeypatch):
+    monkeypatch.setattr(anchors, "_STEPS", 800)
+    for repeat in (1, 8):
+        task = resolve(Env(Counting, options={"max_episode_steps": 16}, action_repeat=repeat))
+        job, results = anchors.AnchorJob(task, ""), Results("results")
+        job.run(results, lambda steps: None, Mock(inputs=dict), None)
+        assert (results.anchor(job.key).episodes, results.anchor(job.key).mean) == (800 / 16, sum(range(17)))
+
+
 @pytest.mark.parametrize(
     ("env", "cause"),
     [("Taxi-v4", "mask forbids"), (lambda: gym.make_vec("CartPole-v1"), "cannot be put on a VectorEnv")],
@@ -154,6 +205,11 @@ def test_a_member_is_trained_from_the_command_line_and_played_without_a_file(har
     done = harness("train", "ppo", "dmc/cartpole-balance", *options.split())
     assert done.returncode == 0, done.stderr
     assert "640 steps (1,280 of the simulator's, with each action held for 2)" in " ".join(done.stdout.split())
+    assert "eager engine, unless given --engine compiled" in done.stderr
+    stored = Results("results").manifest("study")
+    for asked in ("dmc", "dmc/cartpole-balance"):
+        assert _chosen(Namespace(envs=[asked], variants=None), stored).entries == stored.entries
+    assert "Unknown environment 'minatar'" in harness("report", "study", "--envs", "minatar").stderr
     [run] = load_results("study").runs.to_dict("records")
     assert (run["env"], run["normalized"]) == ("cartpole-balance", pytest.approx(run["eval_score"] / 1000))
     env = load_policy("study").make_env()

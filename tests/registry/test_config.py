@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from torch import nn
 
 from harness import MLP, PPO, AdaptiveKL, Clip, ClipAndKL, FixedKL, InputError, factorial, grid, leave_one_out
 from harness.algorithms.presets import PRESETS
@@ -17,6 +18,11 @@ from harness.registry.notation import differences, parse_assignments, spell
         ({"max_grad_norm": False}, "not a switch"),
         ({"objective": Clip}, r"write Clip\(\), with the brackets"),
         ({"objective": MLP()}, "instance of Objective"),
+        ({"network": nn.Sequential(nn.ReLU())}, r"cannot be Sequential\(...\): .* Subclass Network, write .*`build`"),
+        ({"network": nn.Linear}, "cannot be Linear: .* Subclass Network"),
+        ({"lstm": nn.GRU(1, 1)}, "Subclass LSTM, write its method `build`"),
+        ({"optimizer": lambda parameters: None}, "^(?!.*`build`)"),
+        ({"network": MLP}, "with the brackets"),
         ({"objective.beta": 1}, "Unknown Clip field 'beta'"),
         ({"objective": {"epsilon": 0.1}}, "name a class"),
         ({"epsilon": 0.1}, "Did you mean 'objective.epsilon'"),

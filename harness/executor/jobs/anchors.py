@@ -1,6 +1,7 @@
 """The job of measuring a random policy, which is the zero of the normalized score."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,7 @@ from harness.store.records import Anchor
 from harness.store.results import Results, save
 from harness.training.generators import global_generators
 
-# 1000 episodes; or where they are long, as many as fit in so many steps, and at least 10.
+# 1000 episodes; or where they are long, as many as fit in so many of the environment's own steps, and at least 10.
 _EPISODES, _STEPS, _STEPS_OF_IMAGES, _FEWEST_EPISODES = 1000, 100_000, 2500, 10
 _SECONDS_TO_SEED, _SECONDS_TO_SAMPLE = 5e-5, 1e-5
 
@@ -36,7 +37,10 @@ class AnchorJob:
 
     @property
     def steps(self) -> int:
-        return _STEPS_OF_IMAGES if self.task.spaces.image else _STEPS
+        return self._actions_in(_STEPS_OF_IMAGES if self.task.spaces.image else _STEPS)
+
+    def _actions_in(self, own_steps: int) -> int:
+        return math.ceil(own_steps / int(self.task.identity.get("action repeat", 1)))
 
     @functools.cached_property
     def first_key(self) -> str:
@@ -51,7 +55,7 @@ class AnchorJob:
     @property
     def seconds(self) -> float:
         pace = self.task.pace
-        length = pace.episode_steps or pace.time_limit or self.steps / _FEWEST_EPISODES
+        length = pace.episode_steps or self._actions_in(pace.time_limit or 0) or self.steps / _FEWEST_EPISODES
         episodes = min(_EPISODES, max(_FEWEST_EPISODES, self.steps / length))
         return episodes * (pace.reset_seconds + _SECONDS_TO_SEED + length * (pace.step_seconds + _SECONDS_TO_SAMPLE))
 
@@ -85,7 +89,7 @@ class AnchorJob:
             while len(returns) < (_EPISODES if steps < self.steps else _FEWEST_EPISODES):
                 mask = spaces.action_mask(env, env.reset(seed=derive_seed(0, "anchor", len(returns)))[1])
                 returns.append(0.0)
-                for _ in range(_STEPS):
+                for _ in range(self._actions_in(_STEPS)):
                     _, reward, terminated, truncated, info = stepping.step(env, spaces.random_action(actions, mask))
                     returns[-1] += reward
                     if metrics:

@@ -29,6 +29,7 @@ class Network(Config):
 
     flatten: ClassVar[bool] = False
     """Whether `build` is always given the shape (n,), with images and the parts of a `Dict` in one flat vector."""
+    _users_write_build: ClassVar[bool] = True
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:

@@ -1,5 +1,7 @@
 """The description of an LSTM layer, which can follow any network."""
 
+from typing import ClassVar
+
 from torch import nn
 
 from harness.nn.recurrence import Recurrence, RecurrentLayer, UsersRecurrence
@@ -14,6 +16,8 @@ class LSTM(Config):
     """The size of its hidden state."""
     span: Count = 16
     """The most steps that gradients go back through."""
+
+    _users_write_build: ClassVar[bool] = True
 
     def build(self, inputs: int) -> nn.Module | None:
         """Override it to return a new `nn.GRU`, `nn.LSTM` or `nn.RNN`, one of their cells, or a cell of your own."""
