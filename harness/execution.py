@@ -16,6 +16,7 @@ from harness.executor.scheduler import Scheduler
 from harness.executor.work import Work
 from harness.process.locks import file_lock
 from harness.registry.errors import InputError
+from harness.registry.plurals import count_of
 from harness.reporter.figures.files import load_matplotlib
 from harness.reporter.history import with_borrowed_anchors, with_earlier_reports
 from harness.reporter.report import Report, write_report
@@ -54,7 +55,9 @@ def execute(
     damage = [f"{path} is damaged, so it is made again." for path in sorted(results.damaged)]
     for note in [*plan.notes, *(plan.manifest.notes if trials else ()), *damage, *work.stale, *warnings]:
         output.remark(note)
-    output.remark(f"{name}: {len(trials)} trials to run, {len(work.wanted.trials) - len(trials)} already done.")
+    output.remark(
+        f"{name}: {count_of(len(trials), 'trial')} to run, {len(work.wanted.trials) - len(trials)} already done."
+    )
     with ExitStack() as stack:
         mirror = stack.enter_context(Mirror(results, [name], more_to_come=bool(missing))) if mlflow else None
         if missing:  # so there will be figures to draw

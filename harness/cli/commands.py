@@ -9,6 +9,7 @@ from harness.cli.arguments import default_name, design, file_name, narrowing, sp
 from harness.registry.errors import InputError, unknown
 from harness.registry.experiment import Experiment
 from harness.registry.loading import ExperimentFile, built_in_experiments, find_experiment
+from harness.registry.plurals import count_of
 from harness.registry.suites import SUITES, are_small_images, conventions_of
 from harness.store.results import Results
 from harness.terminal import output
@@ -153,7 +154,7 @@ def _verify(args: Namespace) -> bool:
 
 def _pack(args: Namespace) -> bool:
     path, trials = Results(args.results).pack(args.name)
-    output.labelled({f"Packed the summaries of {trials} trials": output.shortest(path)})
+    output.labelled({f"Packed the summaries of {count_of(trials, 'trial')}": output.shortest(path)})
     return True
 
 

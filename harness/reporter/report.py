@@ -151,7 +151,7 @@ def build_report(results: Results, runs: Runs) -> Report:
         curves,
         raw_scores.means(scores) if manifest.raw else tables.normalized_table(manifest, scores),
         raw_scores.each_run(scores) if manifest.raw else tables.raw_table(scores),
-        method(runs),
+        method(runs, scores),
         [
             *notes(runs, scores),
             *verdicts.about_the_design(manifest, paired=paired),
@@ -160,9 +160,9 @@ def build_report(results: Results, runs: Runs) -> Report:
             *by_environment.about_environments(scores, compared, by_env),
             *damage,
         ],
-        compared,
-        [*filter(None, sections)],
-        [*filter(None, details), *(measured if manifest.studies else [])],
+        compared and compared.as_shown(),
+        [section.as_shown() for section in sections if section],
+        [*(section.as_shown() for section in details if section), *(measured if manifest.studies else [])],
         methods(runs, scores),
         results.folder / manifest.name,
         varied,
@@ -210,7 +210,7 @@ def _latex(report: Report) -> dict[str, str]:
     captioned = {section.stem: (section.table, [section.caption]) for section in report.all_sections}
     captioned["table"] = report.normalized, [report.method, *report.notes]
     files = {
-        f"{stem}.tex": latex.commented([r"Needs \usepackage{booktabs}.", *filter(None, notes)], latex.tabular(table))
+        f"{stem}.tex": latex.commented([latex.NEEDS, *filter(None, notes)], latex.fitted(latex.tabular(table)))
         for stem, (table, notes) in captioned.items()
         if table.rows
     }

@@ -15,6 +15,7 @@ from harness.store.records import FORMAT, Anchor, Manifest, Record, Summary
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 _MANIFEST, _PACK = "experiment.json", "records.jsonl.xz"
+_HOW = "with --results, or in Python with results="
 
 
 class DamagedRecordError(InputError):
@@ -107,15 +108,18 @@ class Results:
         """Returns the experiments that have been started here."""
         names = sorted(path.parent.name for path in self.folder.glob(f"*/{_MANIFEST}"))
         if not names:
-            raise InputError(f"{self.folder} holds no results. Run an experiment first, or point --results elsewhere.")
+            raise InputError(f"{self.folder} holds no results. Run an experiment first, or give another folder {_HOW}.")
         return names
 
     def has(self, name: str) -> bool:
         return name == Path(name).name and (self.folder / name / _MANIFEST).exists()
 
     def manifest(self, name: str) -> Manifest:
+        if (path := Path(name)).name != str(name) and (path / _MANIFEST).is_file():
+            raise InputError(f"{name} is a path. Give the name {path.name!r}, and the folder {path.parent} {_HOW}.")
         if name not in self.names():
-            raise unknown("experiment with results", name, self.names())
+            error = unknown("experiment with results", str(name), self.names())
+            raise InputError(f"{error} That is in {self.folder}; give another folder {_HOW}.")
         # The folder may have been renamed.
         return _read(self.folder / name / _MANIFEST, Manifest).model_copy(update={"name": name})
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.table import Table
 
+from harness.registry.plurals import count_of
 from harness.reporter.looks import latest_comparisons, verdict_text
 from harness.reporter.render.tables import with_interval
 from harness.reporter.stats.sequential import IDENTICAL, OPEN
@@ -36,7 +37,8 @@ def show_look(plan: SequentialPlan, looks: Sequence[Look], trials_left: int, sec
     out.print(f"Look {len(looks)} of at most {len(plan.schedule)}, after {runs} runs", style="bold")
     out.print(table)
     if trials_left:
-        out.print(f"At most {trials_left} trials are left, about {duration(seconds_left)}.")
+        verb = "is" if trials_left == 1 else "are"
+        out.print(f"At most {count_of(trials_left, 'trial')} {verb} left, about {duration(seconds_left)}.")
 
 
 def _bar(found: Comparison, margin: float, reach: float) -> str:

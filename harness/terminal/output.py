@@ -13,6 +13,7 @@ from rich.table import Table as RichTable
 
 from harness.registry.config import describe
 from harness.registry.notation import spell
+from harness.registry.plurals import count_of
 
 if TYPE_CHECKING:
     from harness.executor.plan import Plan
@@ -81,7 +82,7 @@ def _budget(env: "EnvEntry") -> str:
 
 def work_left(plan: "Plan", missing: set[str], seconds: float, jobs: int) -> None:
     needed = f", which need roughly {duration(seconds)} with --jobs {jobs}" if missing else ""
-    console().print(f"{len(plan.trials) - len(missing)} trials done and {len(missing)} missing{needed}.")
+    console().print(f"{count_of(len(plan.trials) - len(missing), 'trial')} done and {len(missing)} missing{needed}.")
     for note in plan.notes:
         remark(note)
 

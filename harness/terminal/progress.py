@@ -8,6 +8,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from harness.executor.jobs.kinds import Job
 from harness.executor.scheduler import Scheduler
 from harness.executor.time_left import TimeLeft
+from harness.registry.plurals import count_of
 from harness.store.results import Results
 from harness.terminal.output import console, duration
 
@@ -40,7 +41,7 @@ def follow(
             if is_due:
                 estimated, promise = now, _promise(time_left, cores, beyond)
             done += has_ended and not job.is_anchor
-            status = f"{done} of {trials} trials" + promise * (done < trials)
+            status = f"{done} of {count_of(trials, 'trial')}" + promise * (done < trials)
             seconds_done += job.seconds * (steps - steps_done.pop(job.key, 0)) / job.steps
             progress.update(overall, completed=seconds_done, description=status)
             if not has_ended:

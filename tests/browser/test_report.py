@@ -163,7 +163,9 @@ def test_every_link_leads_somewhere(visit, study):
 def test_one_choice_drives_every_chart(visit, study):
     page, env = visit(study), ENVS[1]
     choose(page, "variant", "usual", MARKUP)
+    expect(warning := page.locator(".forest").get_by_text("not of the chosen ones")).to_be_hidden()
     choose(page, "env", env)
+    expect(warning).to_be_visible()
     runs = read(study, "runs").query("env == @env and variant != @LONG")
     scores = runs.groupby("variant", sort=False)["score"]
     for section, scale in (("#curves", 1), ("#diagnostics", 1000)):
@@ -261,10 +263,14 @@ def test_a_grid_opens_with_its_heat_map(visit, grid):
     expect(page.locator("header")).not_to_contain_text("Better than")
     means = read(grid, "sensitivity").pivot(index="lr", columns="clip", values="mean")
     np.testing.assert_allclose(traces(page, "header")[0]["z"], means)
+    cells = page.locator("header .plot:visible .heatmap-label text")
+    expect(cells.locator("[style*=bold]")).to_have_text([f"{means.max(axis=None):.2f}"])
     choose(page, "env", "F")
     choose(page, "variant", "lr=2, clip=5")
     mean = read(grid, "runs").query("env == 'F' and variant == 'lr=2, clip=5'")["normalized"].mean()
     assert traces(page, "header")[0]["z"] == [[None, None], [None, pytest.approx(mean)], [None, None]]
+    expect(cells).to_have_text([f"{mean:.2f}"])
+    expect(page.get_by_text("This answer does not follow")).to_be_visible()
 
 
 def test_worker_scaling_opens_with_speed_ups_against_the_ideal(visit, scaling):

@@ -53,7 +53,7 @@ def reader():
 def test_what_a_trial_read_is_compared_before_it_is_reused(harness, reader, monkeypatch):
     def score(*options):
         done = harness("run", "study.py", "--no-mlflow", "--jobs", 1, *options)
-        return runs()["score"][0], re.search(r"(\d) trials to run", done.stderr)[1], done.stderr
+        return runs()["score"][0], re.search(r"(\d) trials? to run", done.stderr)[1], done.stderr
 
     assert score()[:2] == (101, "1")
     Path("hundreds.py").write_text("# a comment\nDIGIT = 1")

@@ -74,7 +74,7 @@ experiment = study(**{kind.__name__: TINY.replace(objective=kind()) for kind in 
     Path("mended").touch()
     done = harness("run", "study.py", "--no-mlflow", "--variants", "Raises,Diverges")
     assert (done.returncode, runs()["status"].tolist()) == (0, ["finished", "diverged"])
-    assert "1 trials to run" in done.stderr
+    assert "1 trial to run" in done.stderr
 
 
 def test_a_users_objective_and_environment_run_compiled_in_a_light_process(harness):

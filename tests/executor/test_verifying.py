@@ -45,7 +45,7 @@ def test_a_trial_of_other_numerics_is_done_and_verify_names_them(harness):
     summary = json.loads(path.read_text())
     assert summary.pop("numerics") == NUMERICS_VERSION
     path.write_text(json.dumps(summary | {"outcome": "rounded otherwise"}))
-    assert "1 trials done and 0 missing" in harness("show", "study.py").stdout
+    assert "1 trial done and 0 missing" in harness("show", "study.py").stdout
     done = harness("verify", "study", "--file", "study.py", "--jobs", 1)
     assert f"version 1 of rl-harness's numerics, and this is version {NUMERICS_VERSION}." in done.stdout
     assert done.returncode == 1

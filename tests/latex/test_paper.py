@@ -57,7 +57,8 @@ def test_every_table_of_a_report_compiles_whatever_the_names(envs):
     folder = write_report(store(scores, dict.fromkeys(envs, 0)), "study").folder
     tables = sorted(path.name for path in folder.glob("*.tex"))
     assert {"table.tex", "raw-scores.tex", "verdicts.tex"} < {*tables}
-    _, text = compiled(*(rf"\noindent\input{{results/study/{name}}}\clearpage" for name in tables))
+    log, text = compiled(*(rf"\noindent\input{{results/study/{name}}}\clearpage" for name in tables))
+    assert r"Overfull \hbox" not in log
     assert r"50% $\beta" in text
 
 

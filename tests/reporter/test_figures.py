@@ -235,3 +235,12 @@ def test_a_long_title_in_the_last_column_stays_in_the_figure():
     envs = [f"{n}nvertedDoublePendulum-v5" for n in "ABCD"]
     store({"a": {env: rising(1000) for env in envs}}, dict.fromkeys(envs, 0))
     assert_nothing_is_cut_off(load_results("study").plot_curves())
+
+
+@pytest.mark.parametrize("layout", [None, "constrained"])
+def test_the_legend_of_my_own_axes_is_clear_of_the_curves_and_the_title(layout):
+    axes = Figure((3.25, 2.5), layout=layout).subplots()
+    results().plot_curves(envs=["F"], axes=axes).draw_without_rendering()
+    box = axes.get_legend().get_window_extent()
+    assert axes.bbox.y1 < axes.title.get_window_extent().y1 < box.y0 < box.y1 < axes.figure.bbox.y1
+    assert 0 < box.x0 < box.x1 < axes.figure.bbox.x1

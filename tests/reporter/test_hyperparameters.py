@@ -85,9 +85,10 @@ def test_a_grid_gets_its_heat_map_and_table_by_itself():
     assert rows["mean"].tolist() == pytest.approx([(n + 1) / 7 for n in range(6)])
     assert b"/Type3" not in (report.folder / "sensitivity.pdf").read_bytes()
     (axes,) = load_results("study").plot_sensitivity(labels={"rate": r"$\alpha$"}).axes
-    assert (axes.get_xlabel(), axes.get_ylabel()) == (r"$\alpha$", "objective.epsilon")
-    assert [label.get_text() for label in axes.get_xticklabels()] == ["0.0001", "0.001", "0.01"]
-    np.testing.assert_allclose(7 * axes.collections[0].get_array(), [[3, 1, 5], [4, 2, 6]])
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("objective.epsilon", r"$\alpha$")
+    assert axes.yaxis_inverted()
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["0.0001", "0.001", "0.01"]
+    np.testing.assert_allclose(7 * axes.collections[0].get_array(), [[3, 4], [1, 2], [5, 6]])
 
 
 def test_a_hyperparameter_that_changes_with_a_grids_axis_is_named():
@@ -105,7 +106,7 @@ def test_sensitivity_curves_have_a_line_for_each_value_of_the_other():
     frames = load_results("study")
     (axes,) = frames.plot_sensitivity(kind="curves").axes
     assert axes.get_xscale() == "log"
-    tall = frames.plot_sensitivity(labels={"objective.epsilon": "a label that is taller than two rows"})
+    tall = frames.plot_sensitivity("rate", labels={"objective.epsilon": "a label that is taller than two rows"})
     assert tall.get_tightbbox().y1 < tall.get_figheight()
     np.testing.assert_allclose([7 * line.get_ydata() for line in axes.lines], [[3, 1, 5], [4, 2, 6]])
     with pytest.raises(InputError, match=r"Did you mean 'objective\.epsilon'"):
@@ -125,7 +126,8 @@ def test_drawn_values_are_a_column_and_are_plotted():
 def test_a_third_hyperparameter_gets_panels_on_one_scale():
     places = itertools.product((1, 2), (3, 4), ("x", "$y$"))
     stored({f"a={a} b={b} c={c}": {"a": a, "b": b, "c": c} for a, b, c in places})
-    first, second = load_results("study").plot_sensitivity().axes
+    assert [axes.get_xlabel() for axes in load_results("study").plot_sensitivity().axes] == ["c", "c"]
+    first, second = load_results("study").plot_sensitivity("a").axes
     assert (first.get_title(), second.get_title()) == ("c = x", r"c = \$y\$")
     np.testing.assert_allclose(9 * second.collections[0].get_array(), [[2, 6], [4, 8]])
     assert first.collections[0].get_clim() == second.collections[0].get_clim() == pytest.approx((1 / 9, 8 / 9))

@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 from stored import CRASHED, store
 
-from harness import load_results
+from harness import InputError, load_results
 from harness.reporter.render.latex import tabular
 from harness.reporter.render.tables import Table, with_spread
 from harness.reporter.report import write_report
@@ -24,6 +26,7 @@ def test_the_table_has_each_mean_and_sample_deviation_beside_the_aggregate():
     ]
     assert "over 1 to 3 runs" in source
     assert "has 1 crashed run, left out" in source
+    assert all(r"\resizebox{\linewidth}" in path.read_text() for path in folder.glob("*.tex"))
     assert (folder / "raw-scores.tex").read_text() == source
     assert pd.read_csv(folder / "raw-scores.csv").iloc[2].tolist() == ["b", "E", 3, pytest.approx(7**0.5), 3]
 
@@ -55,3 +58,16 @@ def test_only_numbers_are_set_as_mathematics():
     table = Table("", ["x"] * 4, [["v", "-0.10 [-0.2, 1e+03]", "4 of 5", "1.2e-05"]], [])
     expected = [r"$-0.10\ [-0.2,\ 1{\times}10^{3}]$", "4 of 5", r"$1.2{\times}10^{-5}$"]
     assert body(tabular(table)) == [["{v}", *expected]]
+
+
+def test_the_table_takes_a_path_and_the_figures_options_and_names_a_wrong_one():
+    store({"a": {"E": [1]}}, {"E": 0})
+    frames = load_results("study")
+    assert frames.to_latex("t.tex", colors={"a": "red"}) == Path("t.tex").read_text() == frames.to_latex()
+    assert "over 1 run." in frames.to_latex()
+    with pytest.raises(InputError, match="Did you mean 'labels'"):
+        frames.to_latex(label={})
+    for call in (frames.to_latex, frames.plot_curves):
+        for option in ({"variants": {"a": "Ours"}}, {"envs": {"E": "Mine"}}):
+            with pytest.raises(InputError, match="labels="):
+                call(**option)

@@ -3,7 +3,9 @@
 import pytest
 from stored import store
 
-from harness import load_results
+from harness import InputError, load_results
+from harness.reporter.report import build_report
+from harness.reporter.runs import Runs
 
 
 def notes_of(runs, random=0.0, **others):
@@ -29,3 +31,35 @@ def test_an_anchor_so_low_that_every_run_is_1(random, is_noted):
 
 def test_an_import_by_an_earlier_version():
     assert "An earlier version imported logs." in notes_of([{"score": 1, "source": "logs"}], sources=["logs"])
+
+
+@pytest.mark.parametrize(
+    ("lengths", "score", "share"),
+    [([10, 200], "training", "55%"), ([200, 10], "training", None), ([10, 200], "evaluation", None)],
+)
+def test_scored_episodes_that_span_most_of_training(lengths, score, share):
+    """The second half has 25 episodes of 200 steps, and the 75 before them take 750 steps more."""
+    curves = {"return": [1, 1], "episode_length": lengths}
+    notes = notes_of([{"score": 1, "curve_steps": [5500, 10500], "curves": curves}], score=score)
+    assert ("span most of training" in notes) == (f"about {share} in E" in notes) == bool(share)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize("runs", [[1], [1, 2]])
+def test_a_caption_promises_only_the_intervals_that_there_are(runs, raw):
+    results = store({"a": {"E": runs}, "b": {"E": [3 * one for one in runs]}}, {"E": 0}, raw=raw)
+    report = build_report(results, Runs.load(results, "study"))
+    assert ("Brackets" in report.method) == (len(runs) > 1)
+    assert ("too few for any interval" in report.all_sections[0].caption) == (len(runs) == 1)
+    assert raw or report.verdicts.table.header[-1] == "Seeds to detect 0.05"
+
+
+def test_an_experiment_in_another_folder():
+    store({"a": {"E": [1]}}, {"E": 0}, folder="elsewhere")
+    with pytest.raises(InputError, match=r"the name 'study', and the folder elsewhere with .* results="):
+        load_results("elsewhere/study")
+    with pytest.raises(InputError, match=r"holds no results.* results="):
+        load_results("study")
+    store({"a": {"E": [1]}}, {"E": 0}, name="other")
+    with pytest.raises(InputError, match=r"Unknown experiment .* results="):
+        load_results("study")

@@ -334,7 +334,7 @@ def test_it_runs_on_a_cluster_and_verifies(tmp_path, harness):
     assert (folder / "files/told.json").exists()
     assert f"/root{tmp_path}/script.py" in (folder / "log.txt").read_text()
     assert "ran on python" in Path("results/study/report.html").read_text()
-    assert "1 trials done and 0 missing" in harness("show", "study.py").stdout
+    assert "1 trial done and 0 missing" in harness("show", "study.py").stdout
     assert "1 of 1 match" in harness("verify", "study", "--file", "study.py").stdout
 
 

@@ -22,6 +22,7 @@ from matplotlib.lines import Line2D
 from matplotlib.mathtext import MathTextParser
 from matplotlib.text import Text
 from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.transforms import offset_copy
 
 from harness.registry.errors import InputError
 from harness.reporter.figures.fonts import fallbacks
@@ -154,8 +155,22 @@ class Canvas:
         if self._view.axes is None:
             self._lay_out(self.panel_height, entries)
         elif entries:
-            look = _LEGEND | {"fontsize": "small", "borderaxespad": 0.5}
-            self.panels[0].legend(*zip(*entries, strict=True), **look).set_in_layout(False)
+            self._legend_above(self.panels[0], entries)
+
+    def _legend_above(self, first: Axes, entries: list[tuple[Artist, str]]) -> None:
+        """Puts the legend over the title of the user's own Axes, since curves may fill any part of them."""
+        lines = first.get_title().count("\n") + 1
+        title = mpl.rcParams["axes.titlepad"] + 1.3 * lines * float(first.title.get_fontsize())
+        anchor = offset_copy(first.transAxes, self.figure, y=title, units="points")
+        columns = self._legend_columns([label for _, label in entries], first.bbox.width / self.figure.dpi)
+        look = _LEGEND | {"fontsize": _SMALL, "ncols": columns, "bbox_to_anchor": (0.5, 1), "bbox_transform": anchor}
+        legend = first.legend(*zip(*entries, strict=True), loc="lower center", **look)
+        if self.figure.get_layout_engine() is None:  # nothing else will make room for it
+            needed, top = (self._size(legend)[1] + _GAP) / self.figure.get_figheight(), first.get_position().y1
+            for axes in self.panels:
+                if (box := axes.get_position()).y1 == top:
+                    axes.set_position((box.x0, box.y0, box.width, max(box.height - needed, box.height / 3)))
+                    axes.set_in_layout(True)
 
     def _lay_out(self, panel_height: float, entries: list[tuple[Artist, str]]) -> None:
         """Measures the labels once and makes room for them. A layout engine would do so again at each save."""
@@ -182,7 +197,7 @@ class Canvas:
         )
         if entries and not in_spare_cell:
             self.figure.legends.clear()
-            legend = self._legend(entries, self._legend_columns([label for _, label in entries]))
+            legend = self._legend(entries, self._legend_columns([label for _, label in entries], self.width))
             above += self._size(legend)[1] + _GAP
         rest = below + above + between * (rows - 1)
         height = self._view.height or rest + rows * panel_height
@@ -224,7 +239,7 @@ class Canvas:
     def _size(self, artist: Artist) -> Any:
         return np.divide(artist.get_window_extent().size, self.figure.dpi)
 
-    def _legend_columns(self, labels: list[str]) -> int:
+    def _legend_columns(self, labels: list[str], width: float) -> int:
         """Returns the fewest columns that give the fewest rows which fit the width."""
         widths = 1.03 * np.array(
             [self._size(Text(text=label, fontsize=_SMALL, figure=self.figure))[0] for label in labels]
@@ -232,7 +247,7 @@ class Canvas:
         handle, gap = (_LEGEND["handlelength"] + _LEGEND["handletextpad"]) * _SMALL / 72, 1.2 * _SMALL / 72
         for rows in range(1, len(labels)):
             parts = np.array_split(widths, math.ceil(len(labels) / rows))
-            if sum(part.max() + handle + gap for part in parts) - gap <= self.width - 2 * _PAD:
+            if sum(part.max() + handle + gap for part in parts) - gap <= width - 2 * _PAD:
                 return len(parts)
         return 1
 

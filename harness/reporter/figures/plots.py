@@ -5,10 +5,12 @@ Each imports what it needs, since Matplotlib is slow to load and a report may ha
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
+from harness.registry.errors import InputError, unknown
 from harness.reporter.figures.view import Options, View
 
 if TYPE_CHECKING:
@@ -89,7 +91,8 @@ class Plots:
         """Draws the score against a hyperparameter.
 
         Args:
-            hyperparameter: The one on the horizontal axis. The default is a grid's first, or the one that seeds drew.
+            hyperparameter: The one on the horizontal axis. The default is a grid's last in a heat map and its first in
+                curves, or the one that seeds drew.
             kind: "heatmap" or "curves" where variants set it, and the default is a heat map for a grid of two or more.
                 "scatter" or "sorted" where seeds drew it, and the default is both.
             envs: The environments that get a panel each. The default is their mean, or all where seeds drew it.
@@ -112,24 +115,33 @@ class Plots:
 
     def to_latex(
         self,
+        path: Path | str | None = None,
         *,
-        variants: Sequence[str] | None = None,
         envs: Sequence[str] | None = None,
-        labels: Mapping[str, str] | None = None,
         rows: Literal["variants", "envs"] | None = None,
+        **options: Unpack[Options],
     ) -> str:
         """Returns a LaTeX table of the raw mean ± SD in each environment, beside the mean normalized score.
 
         It needs the package booktabs, and graphicx to shrink it if it is wider than the line.
 
         Args:
-            variants: The variants, in their order. The default is all.
+            path: A file to write it to as well.
             envs: The environments, in their order. The aggregate is of all of them, whichever are shown.
-            labels: The text to show for a variant or an environment. What is between dollar signs is mathematics.
             rows: Which of the two go down the side. The default is the variants, unless the environments are more.
+            **options: `variants` and `labels`, as for `plot_curves`. `colors` has no effect, and is taken so that one
+                dict can serve a paper's figures and its table.
         """
         from harness.reporter.render.latex import raw_scores
 
-        view = View(self._findings, {"variants": variants, "labels": labels}, envs)
+        known = ("variants", "envs", "labels", "rows", "colors")
+        for name in options.keys() - known:
+            raise unknown("option of to_latex", name, known)
+        if not isinstance(path, Path | str | None):
+            raise InputError(f"to_latex takes a file's path first, not {path!r}. Give the rest by name, as variants=.")
+        view = View(self._findings, options, envs)
         runs, scores = self._findings.runs, self._findings.scores
-        return raw_scores(runs, scores, view.all_variants, view.envs, view.labels, rows)
+        source = raw_scores(runs, scores, view.all_variants, view.envs, view.labels, rows)
+        if path is not None:
+            Path(path).expanduser().write_text(source, encoding="utf-8")
+        return source

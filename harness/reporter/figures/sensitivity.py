@@ -9,7 +9,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
+from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -17,6 +17,7 @@ from matplotlib.ticker import MaxNLocator
 from harness.registry.errors import InputError, unknown
 from harness.reporter.figures.canvas import MAX_PANELS, Canvas, canvas
 from harness.reporter.figures.findings import Findings, NothingToDrawError
+from harness.reporter.figures.styles import HEAT
 from harness.reporter.figures.view import View
 from harness.reporter.hyperparameters import changing_with, distinguishing, is_number, levels
 from harness.reporter.render.tables import decimal
@@ -33,6 +34,8 @@ Cells = dict[tuple[Any, ...], tuple[float, float, float]]
 def sensitivity(findings: Findings, view: View, x: str | None, kind: str | None, *, by_env: bool) -> Figure:
     varied = findings.hyperparameters
     known = varied.paths
+    if x is None and kind != "curves" and varied.grid:
+        *_, x = varied.grid.axes  # across, as in the report's table and on its page
     if x is None and not (x := next(iter(varied.grid.axes if varied.grid else varied.drawn), None)):
         advice = f"Name a hyperparameter: {', '.join(known)}." if known else "No recorded hyperparameter varies."
         raise NothingToDrawError(f"These variants are not a grid, and no seed drew a hyperparameter. {advice}")
@@ -76,7 +79,8 @@ def _heat_map(view: View, paths: list[str], by_env: dict[str | None, Cells]) -> 
     xs, ys, *further = map(levels, zip(*next(iter(by_env.values())), strict=True))
     facets = list(itertools.product(by_env, itertools.product(*further)))[:MAX_PANELS]
     means = [[[by_env[env].get((x, y, *rest), [np.nan])[0] for x in xs] for y in ys] for env, rest in facets]
-    scale, colors = Normalize(np.nanmin(means), np.nanmax(means)), mpl.colormaps["viridis"].with_extremes(bad="0.93")
+    scale = Normalize(np.nanmin(means), np.nanmax(means))
+    colors = LinearSegmentedColormap.from_list("scores", HEAT).with_extremes(bad="0.8")
     columns = max(1, min(len(facets), int((view.width or 6.75) / (0.4 * len(xs) + 0.3)), 4))
     with canvas(view, len(facets), columns=columns, is_wide=len(facets) > 1 or len(xs) > 6) as drawing:
         drawing.panel_height = float(np.clip(0.35 * len(ys), 1.05, 3.5))
@@ -84,12 +88,10 @@ def _heat_map(view: View, paths: list[str], by_env: dict[str | None, Cells]) -> 
             mesh = axes.pcolormesh(range(len(xs)), range(len(ys)), own, cmap=colors, norm=scale, ec="white", lw=0.5)
             for (row, column), mean in np.ndenumerate(own) if len(xs) <= _MAX_WRITTEN_CELLS else ():
                 is_best = mean == np.nanmax([one for (at, _), one in zip(facets, means, strict=True) if at == env])
-                look: dict[str, Any] = {
-                    "color": "white" if scale(mean) < 0.55 else "black",
-                    "weight": "bold" if is_best else None,
-                }
+                look: dict[str, Any] = {"color": "black", "weight": "bold" if is_best else None}
                 axes.text(column, row, decimal(mean).replace("-", "\N{MINUS SIGN}"), ha="center", va="center", **look)
             _name_ticks(drawing, axes, xs)
+            axes.yaxis.set_inverted(True)
             axes.set_yticks(range(len(ys)), [drawing.text(value_text(y), 1.2) for y in ys])
             title = [drawing.text(env)] if env else []
             axes.set_title("\n".join(title + _settings(drawing, paths[2:], rest)))

@@ -71,6 +71,8 @@ class View:
 def _chosen(kind: str, asked: Iterable[str] | None, known: list[str]) -> list[str]:
     if asked is None:
         return known
+    if isinstance(asked, Mapping):
+        raise InputError(f"Give the {kind}s as a list of names. A dict of the text to show for each goes in labels=.")
     names = [asked] if isinstance(asked, str) else list(asked)
     for name, count in Counter(names).items():
         if name not in known:

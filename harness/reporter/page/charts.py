@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.reporter.figures.styles import COLORS
+from harness.reporter.figures.styles import COLORS, HEAT
 from harness.reporter.hyperparameters import Grid, is_number, levels
 from harness.reporter.render.tables import decimal
 from harness.reporter.runs import Runs
@@ -130,7 +130,7 @@ def sensitivity(grid: Grid, scores: Scores) -> Chart:
         panels.append(Panel(f"Mean normalized score in {title}", [trace], layout, height=height, **place))
     if len(grid.axes) == 1:
         return Chart(panels, "Points are means." + _BARS * bool(scores.table["mean_low"][list(grid.cells)].count()))
-    return Chart(panels, "The deeper the blue, the higher a cell is within its panel.")
+    return Chart(panels, "The deeper the blue, the higher a cell is within its panel. The best is in bold.")
 
 
 def _sensitivity_curve(grid: Grid, found: pd.DataFrame, places: dict[str, int]) -> tuple[Json, Json, None]:
@@ -151,16 +151,18 @@ def _heat_map(grid: Grid, found: pd.DataFrame, places: dict[str, int]) -> tuple[
     variants = {tuple(cell[path] for path in grid.axes): variant for variant, cell in grid.cells.items()}
     cells = [[variants[*row, column] for column in columns] for row in rows]
     means = [[float(found["mean"][variant]) for variant in row] for row in cells]
-    trace = {"type": "heatmap", "z": means, "text": [list(map(decimal, row)) for row in means], "showscale": False}
+    best = found["mean"].max()
+    text = [[f"<b>{decimal(mean)}</b>" if mean == best else decimal(mean) for mean in row] for row in means]
+    trace = {"type": "heatmap", "z": means, "text": text, "showscale": False}
     trace |= {
         "texttemplate": "%{text}",
-        "colorscale": [[0, "#f3f7fb"], [1, "#3d9be0"]],
+        "colorscale": list(enumerate(HEAT)),
         "textfont": {"color": "#10151b"},
         "xgap": 2,
         "ygap": 2,
         "hoverinfo": "skip",
     }
-    trace |= {"zmin": found["mean"].min(), "zmax": found["mean"].max()}
+    trace |= {"zmin": found["mean"].min(), "zmax": best}
     labels, bare = [", ".join(map(value_text, row)) for row in rows], {"showgrid": False, "showline": False}
     layout = {
         "xaxis": _axis(last, **_ticks(range(len(columns)), columns), **bare),

@@ -14,7 +14,9 @@ from harness.reporter.stats.scores import Scores
 _NUMBERS = re.compile(r"(-?\d[\d.]*(e[-+]\d+)?|-?inf|[\[\],± ])+")
 _MATHEMATICS = re.compile(r"(?<!\\)(\$.+?(?<!\\)\$)")
 _LONG_HEADING = 15
-_FITTED = r"\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi"
+_SHRUNK = r"\ifdefined\resizebox\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi"
+_FITTED = rf"\ifdim\wd0>\linewidth{_SHRUNK}\else\usebox0\fi"
+NEEDS = r"Needs \usepackage{booktabs}, and graphicx to shrink to the line."
 
 
 def text(plain: str) -> str:
@@ -26,6 +28,11 @@ def tabular(table: Table) -> str:
     """Returns any table of a report, with its numbers set as mathematics and all else as text."""
     rows = [[text(label), *map(_cell, cells)] for label, *cells in table.rows]
     return _tabular("l" + "r" * (len(table.header) - 1), list(map(text, table.header)), rows)
+
+
+def fitted(table: str) -> str:
+    """Returns the table, shrunk to the line if it is wider."""
+    return f"{{\\setlength{{\\tabcolsep}}{{4pt}}\\sbox0{{%\n{table}}}%\n{_FITTED}}}"
 
 
 def commented(comments: Iterable[str], source: str) -> str:
@@ -55,8 +62,8 @@ def raw_scores(
     counts = sorted(set(found["runs"]) - {0}) or [0]
     seeds = f"{counts[0]}" + f" to {counts[-1]}" * (len(counts) > 1)
     comments = [
-        r"Needs \usepackage{booktabs,graphicx}.",
-        f"Mean and standard deviation over {seeds} runs. A run's score is {measure(runs)}.",
+        NEEDS,
+        f"Mean and standard deviation over {seeds} run{'s' * (counts != [1])}. A run's score is {measure(runs)}.",
     ]
     if has_aggregate := bool(scores.samples):
         for line, (_, *mean) in zip(
@@ -79,7 +86,7 @@ def raw_scores(
     ]
     parts = [body[:-1], body[-1:]] if is_transposed and has_aggregate else [body]
     table = _tabular("@{}l" + "r" * len(header) + "@{}", ["", *header], *parts)
-    return commented(comments, f"{{\\setlength{{\\tabcolsep}}{{4pt}}\\sbox0{{%\n{table}}}%\n{_FITTED}}}")
+    return commented(comments, fitted(table))
 
 
 def _tabular(columns: str, header: list[str], *parts: list[list[str]]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from harness.registry.notation import changes, spell
+from harness.registry.plurals import count_of
 from harness.reporter.history import other_numbers_of_seeds, was_run_until_decided
 from harness.reporter.looks import plan_in_force
 from harness.reporter.render.tables import number
@@ -83,7 +84,7 @@ def _in_full(name: str, configs: dict[str, Any]) -> Iterator[str]:
 
 
 def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
-    yield f"Each variant had {method(runs).replace('Brackets are', 'Intervals on scores are')}"
+    yield f"Each variant had {method(runs, scores).replace('Brackets are', 'Intervals on scores are')}"
     if runs.manifest.raw:
         yield from raw_scores.methods(scores, runs.manifest.baseline)
         return
@@ -116,7 +117,8 @@ def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
     asked, (scored, diverged) = len(runs.manifest.entries), scores.table[["runs", "diverged"]].sum()
     # Another tool's log does not say whether its run diverged.
     kept = f", and {diverged} diverged and were kept" * bool(diverged or not _has_imports(runs))
-    yield f"Of {asked} runs, {asked - scored} had no score and were left out{kept}."
+    verb = "was" if asked - scored == 1 else "were"
+    yield f"Of {count_of(asked, 'run')}, {asked - scored} had no score and {verb} left out{kept}."
 
 
 def _compute(runs: Runs) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
+import numpy as np
 import pandas as pd
 
 from harness.reporter.runs import Runs
@@ -10,10 +11,12 @@ from harness.reporter.sections import imported, metrics, raw_scores
 from harness.reporter.sections.speed_up import had_cores, outnumbered
 from harness.reporter.stats.scores import Scores
 from harness.reporter.stats.statistics import CONFIDENCE
-from harness.store.records import Entry, Manifest
+from harness.store.curves import SCORED_EPISODES
+from harness.store.records import Entry, Manifest, Summary
 
 _NAMED_RUNS = 3
 _DISTANT_ANCHOR = 1000
+_BRACKETS = f"Brackets are {CONFIDENCE:.0%} t intervals"
 _MODES = {
     "processes": "Workers ran as real processes, so no run repeats exactly",
     "interleaved": "Workers were interleaved in one process, so times say nothing about more workers",
@@ -21,7 +24,7 @@ _MODES = {
 _BUSY = "The machine was busy, so times are too long (time them on an idle one, with --jobs 1 and a new --results)"
 
 
-def method(runs: Runs) -> str:
+def method(runs: Runs, scores: Scores) -> str:
     manifest = runs.manifest
     counts = Counter((entry.variant, entry.env) for entry in manifest.entries).values()
     budgets = [summary.trial.get("steps", summary.steps) for summary in runs.summaries.values() if manifest.sources]
@@ -38,7 +41,8 @@ def method(runs: Runs) -> str:
         size += f", from seed {first}"
     measure = imported.measure(runs) + " (lower is better)" * (manifest.sign < 0)
     if manifest.raw:
-        return f"{size}. A run's score is {measure}. Brackets are {CONFIDENCE:.0%} t intervals."
+        has_intervals = (scores.runs.groupby(["variant", "env"])["score"].count() > 1).any()
+        return f"{size}. A run's score is {measure}." + f" {_BRACKETS}." * bool(has_intervals)
     scale = "in each environment a random policy is 0 and the best run is 1"
     if any(fixed := [env.fixed_anchors for env in manifest.envs]):
         scale = (
@@ -53,11 +57,9 @@ def method(runs: Runs) -> str:
     if drawn := ", ".join(sorted({name for summary in runs.summaries.values() for name in summary.drawn})):
         unit = f"with the seed as the unit where it drew one {drawn} for all environments"
     return (
-        f"{size}. A run's score is {measure}, scaled so that "
-        f"{scale}. Brackets are {CONFIDENCE:.0%} t intervals, "
-        f"{unit}."
-        + " Published scores are for their own paper's tasks, budget and best runs."
-        * bool(manifest.published)
+        f"{size}. A run's score is {measure}, scaled so that {scale}."
+        + f" {_BRACKETS}, {unit}." * bool(scores.table["mean_low"].notna().any())
+        + " Published scores are for their own paper's tasks, budget and best runs." * bool(manifest.published)
     )
 
 
@@ -79,6 +81,7 @@ def notes(runs: Runs, scores: Scores) -> list[str]:
         *metrics.notes(runs),
         *_about_workers(runs),
         *_about_runs(runs),
+        *_about_long_windows(runs),
         *_about_inputs(runs),
         *_about_instability(runs),
         *imported.about_kinds(runs),
@@ -128,6 +131,34 @@ def _about_runs(runs: Runs) -> Iterator[str]:
         named = "; ".join(entry.title for entry in entries[:_NAMED_RUNS])
         more = "; ..." if len(entries) > _NAMED_RUNS else ""
         yield f"{note} ({len(entries)} run{'s' * (len(entries) > 1)}: {named}{more})"
+
+
+def _about_long_windows(runs: Runs) -> Iterator[str]:
+    """Warns where some variant's median run is scored on over half of its training."""
+    shares: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for entry, summary in runs.stored.items():
+        if summary.status == "finished" and runs.scored_from(summary) == "episodes":
+            shares[entry.env, entry.variant] += filter(None, [_scored_share(summary)])
+    longest: dict[str, float] = {}
+    for (env, _), own in shares.items():
+        if own and (share := float(np.median(own))) > longest.get(env, 0.5):
+            longest[env] = share
+    if longest:
+        where = ", ".join(f"{share:.0%} in {env}" for env, share in longest.items())
+        yield (
+            f"The scored episodes span most of training (up to about {where}), so a score rewards learning early and "
+            'the best one need not end best. To rank final policies, train for longer or use score="evaluation".'
+        )
+
+
+def _scored_share(summary: Summary) -> float | None:
+    """Estimates the share of a run's steps that its scored episodes took, from the curve of their lengths."""
+    lengths = np.array(summary.curves.get("episode_length", []), float)
+    if not (known := lengths > 0).any():
+        return None
+    steps = np.append(0, np.array(summary.curve_steps)[known])
+    episodes = np.append(0, np.cumsum(np.diff(steps) / lengths[known]))
+    return float(1 - np.interp(episodes[-1] - SCORED_EPISODES, episodes, steps) / steps[-1])
 
 
 def _about_inputs(runs: Runs) -> Iterator[str]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from harness.registry.fingerprint import digest
+from harness.registry.plurals import count_of
 from harness.reporter.render.tables import Table, number, with_interval
 from harness.reporter.runs import Runs, seconds_at
 from harness.reporter.sections.section import Section
@@ -101,7 +102,8 @@ def _shown(row: dict[str, Any], kind: str) -> str:
 
 def _too_coarse(frame: pd.DataFrame) -> str:
     return (
-        f" In {frame['at_once'].sum()} of {len(frame)} runs the first evaluation had the score already, which hides "
+        f" In {frame['at_once'].sum()} of {count_of(len(frame), 'run')} the first evaluation had the score already, "
+        "which hides "
         "how soon it came: raise the reference, or evaluate more often."
     ) * bool(frame["at_once"].any())
 

@@ -31,8 +31,9 @@ _CAPTION = (
 _IF_PAIRED = " Where both sides drew a hyperparameter, the interval and the test are paired by seed."
 _IF_MARGIN = " A variant is equivalent if its interval, with that correction, is within ±{:g}."
 _IF_OPEN = (
-    ' "Cannot tell yet" is not "no difference": Seeds is about how many would give 80% power against a difference of '
-    "{:g}. Adding seeds and looking again makes false verdicts more likely, unless it is done by --until-decided."
+    ' "Cannot tell yet" is not "no difference". The last column has about the seeds for 80% power against a difference '
+    "of {:g}, and a larger one takes fewer. Adding seeds and looking again makes false verdicts more likely, unless it "
+    "is done by --until-decided."
 )
 _IF_IDENTICAL = " An identical variant's runs are the baseline's bit for bit, so its change did nothing."
 _SEQUENTIAL_CAPTION = (
@@ -78,6 +79,7 @@ def verdicts(runs: Runs, scores: Scores) -> Section | None:
         caption += _IF_MARGIN.format(manifest.margin) if manifest.margin else ""
         caption += _IF_OPEN.format(manifest.margin or DEFAULT_MARGIN) * (OPEN in found)
     cells = [[cells[title] for title in header] for cells in map(_cells, rows.values())]
+    header = [f"Seeds to detect {manifest.margin or DEFAULT_MARGIN:g}" if one == "Seeds" else one for one in header]
     caption += _IF_IDENTICAL * (IDENTICAL in found)
     return Section(STEM, frame, Table(f"Against {manifest.baseline}", header, cells, []), caption)
 

@@ -122,11 +122,11 @@ function profile() {
 // Python has made these. A trace belongs to one `variant`, or has `variants` with one for each point.
 function prepared(panel) {
   const { traces, layout } = structuredClone(read(panel.dataset.chart));
-  const masked = (values, variants) => values.map((value, at) =>
-    Array.isArray(value) ? masked(value, variants[at]) : isChosen("variant", variants[at]) ? value : null);
+  const masked = (values, variants, blank) => values.map((value, at) =>
+    Array.isArray(value) ? masked(value, variants[at], blank) : isChosen("variant", variants[at]) ? value : blank);
   const styled = ({ variant, variants, tone, ...trace }) => {
     const style = variant == null ? { line: { color: color(tone) }, marker: { color: color(tone) } } : styleOf(variant);
-    for (const key of variants ? (trace.z ? ["z", "text"] : ["y"]) : []) trace[key] = masked(trace[key], variants);
+    for (const key of variants ? (trace.z ? ["z", "text"] : ["y"]) : []) trace[key] = masked(trace[key], variants, key === "text" ? "" : null);
     if (variant == null && !tone) return trace;
     if (trace.error_y) trace.error_y.color = style.line.color;
     return { ...style, ...trace, line: { ...style.line, ...trace.line }, marker: { ...style.marker, ...trace.marker } };
