@@ -48,7 +48,7 @@ def task_today(name: str, identity: dict[str, Any], experiment: Experiment | Non
             task = resolve(candidate.model_copy(update=as_recorded), Surroundings.of(files_of(experiment)))
         except InputError as error:
             raise InputError(f"{error} If your own code registers it, give that file with --file.") from None
-        if task.identity["code"] == identity["code"]:
+        if env or task.identity["code"] == identity["code"]:
             break
     if env is None and task.identity["code"] != identity["code"] and task.identity["versions"] == identity["versions"]:
         raise InputError(f"{name} had other options or code in this trial. {NEEDS_FILE}")

@@ -7,7 +7,7 @@ from hypothesis import given, reject, strategies as st
 
 from harness import Evaluation, Experiment, InputError, preset
 from harness.algorithms.presets import PRESETS
-from harness.registry.config import Config, describe, rebuild
+from harness.registry.config import Config, classes_in, describe, rebuild
 from harness.registry.notation import differences, parse_assignments
 from harness.registry.trial import Trial
 
@@ -40,7 +40,7 @@ def key(config, seed=0, steps=1):
 
 @given(configs)
 def test_a_config_comes_back_from_json_with_its_key(config):
-    again = rebuild(json.loads(json.dumps(describe(config))))
+    again = rebuild(json.loads(json.dumps(describe(config))), classes_in(config))
     assert (again, key(again)) == (config, key(config))
 
 

@@ -209,6 +209,8 @@ def test_sac_and_its_kin(name, batches, monkeypatch):
     # Their log(1 - a² + 1e-6) is off where tanh saturates, which CrossQ's first policy reaches with the whole noise.
     noise = torch.randn(256, 1, generator=torch.Generator().manual_seed(0)) * (0.25 if name == "crossq" else 1)
     monkeypatch.setattr(torch, "randn", lambda shape: noise)
+    # Both sides' ReLUs are rounded off, since at a kink rounding alone can give one unit another gradient.
+    monkeypatch.setattr(torch.nn.ReLU, "forward", lambda self, x: torch.nn.functional.softplus(x, beta=10))
     monkeypatch.setattr(torch.distributions.normal, "_standard_normal", lambda *arguments, **keywords: noise)
 
     def weights(agent):
