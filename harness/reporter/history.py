@@ -46,6 +46,8 @@ def with_earlier_reports(manifest: Manifest, results: Results, *, until_decided:
     report = EarlierReport(seeds=most_seeds(before), until_decided=bool(before.plan), keys=keys)
     # A plan has its own record of what was seen before it.
     is_new = report not in earlier and not (before.plan and until_decided)
+    # The same report again is no other look, and its files stay as they are.
+    is_new &= before.entries != manifest.entries or bool(before.plan) or until_decided
     if is_new and all(results.summary(entry.key) for entry in before.entries):
         earlier.append(report)
     return manifest.model_copy(update={"earlier": earlier})

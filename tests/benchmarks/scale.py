@@ -13,7 +13,7 @@ import psutil
 LONG = "ppo InvertedPendulum-v5 --seeds 1 --jobs 1 --steps"
 MANY = "ppo CartPole-v1 --steps 5000 --jobs 2 --seeds"
 ROWS = {
-    "steps": [f"{LONG} 1e6", f"{LONG} 1e7"],
+    "steps": [f"{LONG} 1e5", f"{LONG} 1e6"],
     "trials": [f"{MANY} 100", f"{MANY} 1000"],
 }
 

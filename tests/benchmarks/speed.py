@@ -355,9 +355,9 @@ def command_seconds(arguments, **environment):
 
 def jobs():
     def training_seconds(count):
-        """From the start of the first trial to the end of the last."""
+        """From the start of the first trial to the end of the last. A suite's member needs no random policy's job."""
         with tempfile.TemporaryDirectory() as folder:
-            arguments = "train ppo-paper Hopper-v5 --seeds 4 --steps 150000 --no-mlflow --name study"
+            arguments = "train ppo-paper mujoco-ppo/Hopper --seeds 4 --steps 150000 --no-mlflow --name study"
             command_seconds(f"{arguments} --jobs {count} --results {folder}")
             trials = [Results(folder).summary(entry.key) for entry in Results(folder).manifest("study").entries]
         return max(trial.ended for trial in trials) - min(trial.ended - trial.seconds for trial in trials)

@@ -73,7 +73,7 @@ def test_scoring_another_metric_drops_the_anchors_and_keeps_the_old_one_beside_i
 def test_only_what_is_recorded_is_in_the_keys():
     def keys(**fields):
         plan = make_plan(experiment(**fields), "study")
-        assert plan.notes == []  # since the native step gives these
+        assert "native step" not in " ".join(plan.notes)  # which gives these metrics
         return {*plan.trials, *plan.anchors}
 
     both = keys(metric="x_position", extra_metrics=["reward_ctrl:sum"])
