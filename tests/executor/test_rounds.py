@@ -231,6 +231,9 @@ def test_fixed_seeds_say_that_they_were_reported_before(harness, faked):
     harness(*RUN, "--seeds", 6)
     assert "reported before with 3 and 4 seeds" in notes()
     assert "up to 15%" in notes()
+    first = Path("results/study/experiment.json").read_bytes()
+    harness(*RUN, "--seeds", 6)
+    assert Path("results/study/experiment.json").read_bytes() == first  # or MLflow would be started for nothing
 
 
 def test_from_python_and_from_a_file(faked):

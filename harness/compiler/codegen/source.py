@@ -120,7 +120,8 @@ def _loop_function(group: Group, starts: dict[Block, int]) -> str:
         line = loop.line.format(*map(element, loop.inputs), out=element(loop.out))
         if loop.kind == "sum" and axes and loop.out.strides[axes[-1][0]] == 0:
             totals[total := f"total{len(totals)}"] = loop.out
-            body.append(f"terms_of_{total}[lane] = {line};" if by_lane else f"{total} += {line};")
+            # Added to zero, since GCC would turn a plain copy into a slow `memcpy`.
+            body.append(f"terms_of_{total}[lane] += {line};" if by_lane else f"{total} += {line};")
         elif loop.kind == "indexed":
             body.append(f"{line};")
         else:
