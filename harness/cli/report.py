@@ -97,5 +97,5 @@ def _meant(asked: str, envs: list[str]) -> list[str]:
     """Returns the environment of that name, or else those members of the suite that the report has."""
     if (env := matching(asked, envs)) in envs or not (suite := suite_of(asked)):
         return [env]
-    members = (matching(fields.get("name", fields["source"]), envs) for fields in suite.members.values())
+    members = (matching(fields.get("name") or fields["source"], envs) for fields in suite.members.values())
     return [member for member in members if member in envs] or [asked]

@@ -130,7 +130,7 @@ def changed_member(name: object, changes: EnvFields) -> EnvFields | None:
     head, _, member = name.partition("/") if isinstance(name, str) else ("", "", "")
     if not (suite := SUITES.get(head)) or member not in suite.members:
         return None
-    own = {"options": {}, "wrapper": None, "action_repeat": 1} | suite.members[member]
+    own: EnvFields = {"options": {}, "wrapper": None, "action_repeat": 1, **suite.members[member]}
     fields = own | changes
     if isinstance(fields["options"], Mapping):
         fields["options"] = {**own["options"], **fields["options"]}

@@ -132,8 +132,8 @@ def _average_pool(
     down, across = _sliding(self, kernel_size, stride, padding, [1], ceil_mode)
     padded = _padded(self, down, across, 0)
     rows = _total([padded[..., down.tap(row), :] for row in range(down.size)])
-    sums: Tensor = _total([rows[..., across.tap(column)] for column in range(across.size)])
-    return sums / _divisors(down, across, **counting)
+    sums = _total([rows[..., across.tap(column)] for column in range(across.size)])
+    return torch.div(sums, _divisors(down, across, **counting))
 
 
 def _average_pool_backward(
