@@ -35,7 +35,6 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._tree = np.zeros(2 * self.capacity)
         self.weights = torch.ones(memory.batch)
         """The importance weights of the latest batch, of which the largest is 1."""
-        self._weights = self.weights.numpy()
         self._sampled = np.zeros(0, np.int64)
         self._added_when_sampled = 0
 
@@ -48,7 +47,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
     def _draw(self) -> Indices:
         beta = 1 - (1 - self._priorities.beta) * self._run.remaining
-        _search(self._tree, self._rng.random(out=self._uniform), beta, self._indices, self._weights)
+        _search(self._tree, self._rng.random(out=self._uniform), beta, self._indices, self.weights.numpy())
         self._sampled, self._added_when_sampled = self._indices, self._storage.added
         return self._sampled
 

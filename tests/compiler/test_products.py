@@ -88,3 +88,14 @@ def test_an_epilogue_loses_no_value_that_is_still_needed():
     torch.manual_seed(0)
     inputs = torch.randn(24, 24), torch.randn(24, 24), torch.randn(24)
     torch.testing.assert_close(Program(uses, pytest.fail)(*inputs), uses(*inputs), rtol=1e-4, atol=1e-4)
+
+
+def test_a_product_is_not_its_own_bias_and_does_not_undo_an_overwrite():
+    def uses(x, weights):
+        own_bias, overwritten = x @ weights, x @ weights
+        overwritten.copy_(x)
+        return (own_bias + own_bias[0]) * 2, overwritten * 2
+
+    torch.manual_seed(0)
+    inputs = torch.randn(24, 24), torch.randn(24, 24)
+    torch.testing.assert_close(Program(uses, pytest.fail)(*inputs), uses(*inputs), rtol=1e-4, atol=1e-4)

@@ -39,9 +39,12 @@ def _folded(product: Product, loop: Loop) -> Product | None:
     out = product.out
     if loop.out.block.external or not (_is_contiguous(out) and _is_contiguous(loop.out)):
         return None
-    if loop.operation == "copy" and _is_contiguous(source := loop.inputs[0]) and _extent(source) == _extent(out):
+    reads = [view for view in loop.inputs if view.block is out.block]
+    if len(reads) != 1:  # the result will not be stored, so it can be no other operand
+        return None
+    if loop.operation == "copy" and _is_contiguous(reads[0]) and _extent(reads[0]) == _extent(out):
         return replace(product, out=replace(out, block=loop.out.block, offset=loop.out.offset))
-    if not product.takes_epilogue or out not in loop.inputs:
+    if not product.takes_epilogue or reads != [out]:
         return None
     others = [view for view in loop.inputs if view != out]
     match product.epilogue, loop.operation, others:
