@@ -177,6 +177,16 @@ def test_the_methods_give_the_hyperparameters_of_other_algorithms_than_the_basel
     ) in build_report(results, Runs.load(results, "study")).methods
 
 
+@pytest.mark.parametrize(("on_f", "change"), [("SAC", "on E: DQN; on F: SAC"), ("PPO", "on E: DQN; on F: gamma=0.5")])
+def test_the_methods_give_the_hyperparameters_of_a_variant_whose_algorithm_depends_on_the_task(on_f, change):
+    algorithms = {"E": {"class": "DQN", "gamma": 0.9}, "F": {"class": on_f, "gamma": 0.5}}
+    mixed = {env: [{"score": 1, "algorithm": algorithm}] for env, algorithm in algorithms.items()}
+    scores = {"base": {"E": [1], "F": [1]}, "mixed": mixed}
+    results = store(scores, {"E": 0, "F": 0}, variants={"base": "", "mixed": change})
+    methods = build_report(results, Runs.load(results, "study")).methods
+    assert f"mixed was DQN(gamma=0.9) on E. mixed was {on_f}(gamma=0.5) on F." in methods
+
+
 @pytest.mark.usefixtures("without_curves")
 def test_reports_describe_users_subclasses():
     def runs(name):

@@ -1,10 +1,9 @@
 """A paragraph for a paper's methods section, from the records alone."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from harness.registry.notation import changes, spell
+from harness.registry.notation import changes, said_once, spell
 from harness.registry.plurals import count_of
 from harness.reporter.history import other_numbers_of_seeds, was_run_until_decided
 from harness.reporter.looks import plan_in_force
@@ -48,18 +47,18 @@ def _hyperparameters(runs: Runs) -> Iterator[str]:
     """Yields one variant of each algorithm in full, the baseline first, and how its other variants differ from it."""
     manifest, configs = runs.manifest, runs.configs()
     differing: dict[str, dict[str, str]] = {manifest.baseline: {}}
-    firsts: dict[tuple[str, ...], str] = {}
+    firsts: dict[frozenset[tuple[str, str]], str] = {}
+    classes = {label: {env: config["class"] for env, config in own.items()} for label, own in configs.items()}
     for label, change in manifest.variants.items():
         if label == manifest.baseline:
             continue
-        # The text of a variant with another algorithm starts with that class's name. A built-in's has nothing more.
-        algorithm = re.split("[,;]", change)[0]
-        has_own_algorithm = {config["class"] for config in configs[label].values()} == {algorithm}
-        if not has_own_algorithm or change != algorithm:
+        has_own_algorithm = not classes[label].items() <= classes[manifest.baseline].items()
+        # The text of a variant with another built-in algorithm is only that class's name.
+        if not has_own_algorithm or change != said_once(classes[label]):
             differing[manifest.baseline][label] = change
         if not has_own_algorithm:
             continue
-        if (first := firsts.setdefault((algorithm, *configs[label]), label)) == label:
+        if (first := firsts.setdefault(frozenset(classes[label].items()), label)) == label:
             differing[label] = {}
         else:
             differing[first][label] = changes(configs[label], configs[first]) or "none"
