@@ -37,6 +37,13 @@ def test_a_random_policy_that_is_not_known_well():
     assert "standard error" not in notes_of([0.66, 0.96], 0.68, random_error=0.01)
 
 
+@pytest.mark.parametrize(("best", "is_noted"), [(0.68, True), (0.66, True), (0.5, False)])
+def test_a_random_policy_that_may_lead_by_chance(best, is_noted):
+    notes = notes_of([0.4, best], 0.68, random_error=0.062)
+    assert "no run beat the random policy" in notes
+    assert ("standard error of 0.062, so the best run may be behind it by chance" in notes) == is_noted
+
+
 def test_anchors_that_were_given_have_no_standard_error():
     given = EnvEntry(name="E", steps=100, anchor=digest("E"), fixed_anchors=(0.56, 1))
     assert "standard error" not in notes_of([0.66, 0.96], 0.68, random_error=0.062, envs=[given])

@@ -159,19 +159,21 @@ def _about_distant_anchors(scores: Scores, manifest: Manifest) -> Iterator[str]:
 
 
 def _about_uncertain_anchors(runs: Runs, scores: Scores) -> Iterator[str]:
-    """Warns where the scale starts from a random policy's mean that is not known well."""
+    """Warns where a random policy's mean that is not known well starts the scale, or leaves an environment out."""
     metric = runs.manifest.metric
-    for env, scale in scores.anchors[scores.anchors["counted"]].iterrows():
+    for env, scale in scores.anchors.iterrows():
         anchor = runs.anchors.get(str(env))
         if anchor is None or scale["random"] != (random_mean(metric, anchor) if metric else anchor.mean):
             continue
         error = random_standard_error(metric, anchor) if metric else anchor.standard_error
-        if (share := error / abs(scale["best"] - scale["random"])) > _UNCERTAIN_ANCHOR:
-            yield (
-                f"The random policy's {scale['random']:.3g} on {env} has a standard error of {error:.2g}, which is "
-                f"{share:.0%} of the scale. Intervals take it as exact, so compare raw scores too, or give "
-                "Env(..., anchors=...)."
-            )
+        span = abs(scale["best"] - scale["random"])
+        measured = f"The random policy's {scale['random']:.3g} on {env} has a standard error of {error:.2g}"
+        advice = "raw scores too, or give Env(..., anchors=...)."
+        if scale["counted"] and error > _UNCERTAIN_ANCHOR * span:
+            share = f"{error / span:.0%} of the scale"
+            yield f"{measured}, which is {share}. Intervals take it as exact, so compare {advice}"
+        elif not scale["counted"] and span < 2 * error:
+            yield f"{measured}, so the best run may be behind it by chance. Compare {advice}"
 
 
 def _about_aggregates(runs: Runs, scores: Scores) -> Iterator[str]:
