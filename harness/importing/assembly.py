@@ -21,7 +21,7 @@ from harness.importing.sources import Reading, holds_results, read_source, with_
 from harness.registry.errors import InputError, unknown
 from harness.store.curves import POINTS
 from harness.store.records import Entry, EnvEntry, Manifest, Summary
-from harness.store.results import Results
+from harness.store.results import Results, refuse_experiment_folder
 
 _FINEST_GRID = 10
 """How many times as many points a curve may have, so that a much shorter run beside it has some too."""
@@ -45,6 +45,7 @@ class Source:
                 is_folders = results.manifest(target).sources in ([target], [f"{label}={target}"])
                 return cls(label.strip(), target, is_stored=not (is_folders and holds_results(path)))
             if target and path.exists():
+                refuse_experiment_folder(path)
                 return cls(label.strip(), target, is_stored=False)
         path = Path(splits[-1][1]).expanduser()
         stored = results.names() if not path.suffix and len(splits) == 1 else []

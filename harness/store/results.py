@@ -27,6 +27,16 @@ def as_name(text: str) -> str:
     return re.sub(r"[^\w .,+=()-]", "_", text).lstrip("_ .,+=()-")[:100]
 
 
+def refuse_experiment_folder(path: Path) -> None:
+    """Says how to name the stored experiment at this path, if there is one."""
+    try:
+        _read(path / _MANIFEST, Manifest)
+    except (OSError, DamagedRecordError):  # other tools have an experiment.json too
+        return
+    folder = path.resolve()
+    raise InputError(f"{path} is a path. Give the name {folder.name!r}, and the folder {folder.parent} {_HOW}.")
+
+
 class Results:
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder).expanduser().resolve()
@@ -115,8 +125,8 @@ class Results:
         return name == Path(name).name and (self.folder / name / _MANIFEST).exists()
 
     def manifest(self, name: str) -> Manifest:
-        if (path := Path(name)).name != str(name) and (path / _MANIFEST).is_file():
-            raise InputError(f"{name} is a path. Give the name {path.name!r}, and the folder {path.parent} {_HOW}.")
+        if (path := Path(name)).name != str(name):
+            refuse_experiment_folder(path)
         if name not in self.names():
             error = unknown("experiment with results", str(name), self.names())
             raise InputError(f"{error} That is in {self.folder}; give another folder {_HOW}.")
@@ -136,7 +146,7 @@ class Results:
         # What has been packed may have been published. It can grow, but not lose a trial.
         old = self._read_if_whole(folder / _MANIFEST, Manifest) if (folder / _PACK).exists() else None
         if old and (lost := len({entry.key for entry in old.entries} - keys)):
-            advice = f"Give another --name, or delete its {_PACK}."
+            advice = f"Give another --name, or move its {_PACK} away: that may be their only copy."
             raise InputError(
                 f"{folder} is packed, and this would take {lost} of its trials out of its report. {advice}"
             )
@@ -147,8 +157,7 @@ class Results:
             raise InputError(f"{folder} holds other files than an experiment's results. Give another --name.")
         # Reading refuses a newer version's.
         if (present := self._read_if_whole(folder / _MANIFEST, Manifest)) and not may_replace(present):
-            packed = f", or delete its {_PACK}" * (folder / _PACK).exists()
-            raise InputError(f"{folder} holds another experiment's report. Give another --name{packed}.")
+            raise InputError(f"{folder} holds another experiment's report. Give another --name.")
 
     def _read_if_whole(self, path: Path, kind: type[AnyRecord]) -> AnyRecord | None:
         self.damaged.discard(path)

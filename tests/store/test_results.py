@@ -90,3 +90,11 @@ def test_a_packed_report_travels_alone_and_may_only_grow(harness):
         True,
         torn,
     )
+
+
+def test_a_report_of_an_experiments_path_says_how_to_name_it(harness):
+    store({"a": {"E": [1, 2]}}, {"E": 0}).pack("study")
+    for source in ("results/study", "mine=results/study/"):
+        refusal = harness("report", source).stderr
+        assert "is a path. Give the name 'study', and the folder" in " ".join(refusal.split())
+        assert "delete" not in refusal
