@@ -61,15 +61,19 @@ def _show_experiment(args: Namespace) -> None:
 
     results = Results(args.results)
     work = Work(with_stored_context(_plan_file(args), results), results)
+    rounds = Rounds(work, results) if work.current.first_look else None
+    manifest = (rounds.work() if rounds else work).current.manifest
+    if rounds and rounds.is_finished:
+        work = rounds.work()
     plan = work.current
-    manifest = Rounds(work, results).work().current.manifest if plan.first_look else plan.manifest
     trials, jobs = {job.key for job in work.missing if not job.is_anchor}, cores_to_fill(args.jobs)
     output.plan(plan, trials)  # first, since dry runs take a few seconds
     missing, warnings = forecast(work.missing, jobs, output.remark, will_run=False)
     seconds = command_seconds([(job.seconds, job.cores) for job in missing], jobs, len(plan.trials))
     output.work_left(plan, trials, seconds, jobs)
-    if manifest.plan:
-        output.console().print(f"That is the most. {design_of(manifest.plan)}", soft_wrap=True)
+    if rounds and manifest.plan:
+        opening = "It has taken its last look." if rounds.is_finished else "That is the most."
+        output.console().print(f"{opening} {design_of(manifest.plan)}", soft_wrap=True)
     for warning in (*work.stale, *warnings, *manifest.notes, *about_the_design(manifest)):
         output.console().print(warning, style="yellow", soft_wrap=True)
 

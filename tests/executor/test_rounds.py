@@ -266,6 +266,13 @@ def test_bad_input_is_refused_by_name(harness, faked, options, named):
     assert named in done.stderr
 
 
+def test_show_has_nothing_left_after_the_last_look(harness, faked):
+    harness(*DECIDE)
+    shown = harness("show", "study.py", "--until-decided").stdout
+    assert len(faked.ran) < 240
+    assert " and 0 missing.\nIt has taken its last look." in shown
+
+
 def test_show_gives_the_most_that_it_may_take(harness, faked):
     shown = harness("show", "study.py", "--until-decided").stdout
     assert "240 missing" in shown
