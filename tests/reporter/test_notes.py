@@ -49,6 +49,15 @@ def test_anchors_that_were_given_have_no_standard_error():
     assert "standard error" not in notes_of([0.66, 0.96], 0.68, random_error=0.062, envs=[given])
 
 
+@pytest.mark.parametrize(
+    ("objective", "scores", "is_noted"), [("Mine", [9, 10], True), ("Mine", [9, 30], False), ("Clip", [9, 10], False)]
+)
+def test_an_objective_that_may_have_the_sign_of_a_loss(objective, scores, is_noted):
+    runs = [{"score": score, "algorithm": {"class": "PPO", "objective": {"class": objective}}} for score in scores]
+    notes = notes_of(runs, 21, variants={"a": "Mine subclasses Objective and overrides __call__"})
+    assert ("Every run of a ends worse than a random policy. Check the sign" in notes) == is_noted
+
+
 def test_an_import_by_an_earlier_version():
     assert "An earlier version imported logs." in notes_of([{"score": 1, "source": "logs"}], sources=["logs"])
 

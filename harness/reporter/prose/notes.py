@@ -1,5 +1,6 @@
 """What a reader must know beside the table, such as every run or environment that is not in it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -37,6 +38,7 @@ def notes(runs: Runs, scores: Scores) -> list[str]:
         *_about_long_windows(runs),
         *_about_inputs(runs),
         *_about_instability(runs),
+        *_about_signs(runs, scores),
         *about_kinds(runs),
         *_about_old_imports(runs),
         *_about_distant_anchors(scores, runs.manifest),
@@ -133,6 +135,21 @@ def _about_instability(runs: Runs) -> Iterator[str]:
             yield (
                 f"MuJoCo found {env} unstable, and reset its state midway, in {sum(episodes):,} episodes of "
                 f"{count_of(len(episodes), 'run')}. Their returns are not of sound physics."
+            )
+
+
+def _about_signs(runs: Runs, scores: Scores) -> Iterator[str]:
+    """Warns where an objective of the user's ends below a random policy in every run, as a loss in its place does."""
+    manifest = runs.manifest
+    gains = manifest.sign * (scores.runs["score"] - scores.runs["env"].map(scores.anchors["random"]))
+    descriptions = " ".join(manifest.variants.values())
+    for variant, configs in runs.configs().items():
+        objectives = [one["class"] for config in configs.values() if isinstance(one := config.get("objective"), dict)]
+        is_users = any(re.search(rf"\b{re.escape(name)} subclasses ", descriptions) for name in objectives)
+        if is_users and gains[scores.runs["variant"] == variant].max() < 0:
+            yield (
+                f"Every run of {variant} ends worse than a random policy. Check the sign of its objective, which is "
+                "maximised and not minimised."
             )
 
 
