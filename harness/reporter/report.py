@@ -236,7 +236,9 @@ def _markdown(report: Report) -> str:
 
 def _latex(report: Report) -> dict[str, str]:
     """Returns each table's source by the name of its file."""
-    captioned = {section.stem: (section.table, [section.caption]) for section in report.all_sections}
+    captioned = {one.stem: (one.table, [one.table.title, one.caption]) for one in report.all_sections}
+    if report.verdicts:
+        captioned[verdicts.STEM][1].extend(report.notes)
     captioned["table"] = report.normalized, [report.method, *report.notes]
     files = {
         f"{stem}.tex": latex.commented([latex.NEEDS, *filter(None, notes)], latex.fitted(latex.tabular(table)))

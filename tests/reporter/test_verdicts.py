@@ -214,3 +214,16 @@ def test_the_same_training_episodes_with_another_policy_are_not_identical():
 
     results = store({"base": evaluated(1), "twin": evaluated(1), "cloned well": evaluated(9)}, {"E": 0})
     assert Runs.load(results, results.manifest("study")).identical_variants() == {"twin"}
+
+
+@pytest.mark.usefixtures("without_curves")
+def test_a_report_with_another_baseline_stands_alone(harness):
+    def runs(gamma):
+        return {"E": [{"score": score, "algorithm": {"class": "PPO", "gamma": gamma}} for score in (1, 2)]}
+
+    results = store({"a": runs(0.9), "b": runs(0.5)}, {"E": 0}, variants={"a": "", "b": "gamma=0.5"})
+    assert harness("report", "study", "--baseline", "b", "--name", "other").returncode == 0
+    assert "The differences from it were: a (gamma=0.9)." in (results.folder / "other/table.md").read_text()
+    comments = (results.folder / "other/verdicts.tex").read_text()
+    assert "% Against b" in comments
+    assert "No scores could give a verdict" in comments

@@ -53,11 +53,13 @@ def _hyperparameters(runs: Runs) -> Iterator[str]:
         if label == manifest.baseline:
             continue
         has_own_algorithm = not classes[label].items() <= classes[manifest.baseline].items()
-        # The text of a variant with another built-in algorithm is only that class's name.
-        if not has_own_algorithm or change != said_once(classes[label]):
-            differing[manifest.baseline][label] = change
         if not has_own_algorithm:
+            # A report with another baseline has no stored texts.
+            differing[manifest.baseline][label] = change or changes(configs[label], configs[manifest.baseline])
             continue
+        # The text of a variant with another built-in algorithm is only that class's name.
+        if change != said_once(classes[label]):
+            differing[manifest.baseline][label] = change
         if (first := firsts.setdefault(frozenset(classes[label].items()), label)) == label:
             differing[label] = {}
         else:
