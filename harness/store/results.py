@@ -33,7 +33,7 @@ def refuse_experiment_folder(path: Path) -> None:
         _read(path / _MANIFEST, Manifest)
     except (OSError, DamagedRecordError):  # other tools have an experiment.json too
         return
-    folder = path.resolve()
+    folder = path.resolve() if path.name in ("", "..") else path
     raise InputError(f"{path} is a path. Give the name {folder.name!r}, and the folder {folder.parent} {_HOW}.")
 
 
