@@ -62,10 +62,10 @@ def _show_experiment(args: Namespace) -> None:
     results = Results(args.results)
     work = Work(with_stored_context(_plan_file(args), results), results)
     rounds = Rounds(work, results) if work.current.first_look else None
-    manifest = (rounds.work() if rounds else work).current.manifest
+    up_to_look = rounds.work() if rounds else work
     if rounds and rounds.is_finished:
-        work = rounds.work()
-    plan = work.current
+        work = up_to_look
+    plan, manifest = work.current, up_to_look.current.manifest
     trials, jobs = {job.key for job in work.missing if not job.is_anchor}, cores_to_fill(args.jobs)
     output.plan(plan, trials)  # first, since dry runs take a few seconds
     missing, warnings = forecast(work.missing, jobs, output.remark, will_run=False)

@@ -112,6 +112,10 @@ class Runs:
         best = {env.name: env.fixed_anchors[1] for env in self.manifest.envs if env.fixed_anchors}
         return anchors_of(self.frame(), [env.name for env in self.manifest.envs], self.random, best, self.manifest.sign)
 
+    @property
+    def has_imports(self) -> bool:
+        return any(summary.source for summary in self.summaries.values())
+
     def configs(self) -> dict[str, dict[str, Any]]:
         """Returns each variant's recorded config in each environment. An imported run has none."""
         configs: dict[str, dict[str, Any]] = {variant: {} for variant in self.manifest.variants}

@@ -23,7 +23,7 @@ def methods(runs: Runs, scores: Scores) -> str:
 
 def _design(runs: Runs) -> Iterator[str]:
     manifest = runs.manifest
-    verb = "compared" if _has_imports(runs) else "ran"
+    verb = "compared" if runs.has_imports else "ran"
     yield f"We {verb} {_listed(manifest.variants)} on {_listed(env.name for env in manifest.envs)}."
     yield from _hyperparameters(runs)
     for study in manifest.studies:
@@ -118,7 +118,7 @@ def _scoring(runs: Runs, scores: Scores) -> Iterator[str]:
             )
     asked, (scored, diverged) = len(runs.manifest.entries), scores.table[["runs", "diverged"]].sum()
     # Another tool's log does not say whether its run diverged.
-    kept = f", and {diverged} diverged and were kept" * bool(diverged or not _has_imports(runs))
+    kept = f", and {diverged} diverged and were kept" * bool(diverged or not runs.has_imports)
     verb = "was" if asked - scored == 1 else "were"
     yield f"Of {count_of(asked, 'run')}, {asked - scored} had no score and {verb} left out{kept}."
 
@@ -130,7 +130,7 @@ def _compute(runs: Runs) -> Iterator[str]:
         hours = sum(summary.cpu_seconds or 0 for summary in own) / 3600
         processors = (summary.provenance["hardware"]["cpu"] for summary in own)
         gpu = ", with a GPU" * any(summary.trial["device"] != "cpu" for summary in own)
-        which = "The runs that were not imported" if _has_imports(runs) else "These runs"
+        which = "The runs that were not imported" if runs.has_imports else "These runs"
         yield f"{which} took {hours:.3g} CPU hours on {_listed(processors)}{gpu}, using {_listed(versions)}."
     commands = {entry.variant: one.provenance.get("command") for entry, one in runs.summaries.items()}
     yield from (f'{label} was the command "{command}".' for label, command in commands.items() if command)
@@ -145,10 +145,6 @@ def _versions_used(summary: Summary) -> dict[str, str]:
     """Every trial records MuJoCo's version, whatever its environment."""
     has_mujoco = {"mujoco", "dm_control"} & {*summary.trial.get("env", {}).get("versions", ())}
     return {name: version for name, version in summary.provenance["versions"].items() if has_mujoco or name != "mujoco"}
-
-
-def _has_imports(runs: Runs) -> bool:
-    return any(summary.source for summary in runs.summaries.values())
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -28,8 +28,7 @@ def caption(runs: Runs, scores: Scores) -> str:
         where = f"in {', '.join(env.name for env in repeated)}, " * (len(repeated) < len(manifest.envs))
         own, held = [env.steps * env.action_repeat for env in repeated], [env.action_repeat for env in repeated]
         size += f" ({where}{_span(own)} of the simulator's, with each action held for {_span(held)})"
-    has_imports = any(summary.source for summary in runs.summaries.values())
-    if not has_imports and (first := min(entry.seed for entry in manifest.entries)):
+    if not runs.has_imports and (first := min(entry.seed for entry in manifest.entries)):
         size += f", from seed {first}"
     score = measure(runs) + " (lower is better)" * (manifest.sign < 0)
     if manifest.raw:
